@@ -1,0 +1,7 @@
+//! The Kubernetes kinds that Flotilla's controllers read and write. This crate does no I/O.
+//!
+//! Kinds that Flotilla owns are complete. Third-party kinds declare only the fields in use.
+
+pub mod condition;
+pub mod install;
+pub mod yaml;

@@ -1,0 +1,1 @@
+//! The process and the reconcile loop that Flotilla's controllers share.

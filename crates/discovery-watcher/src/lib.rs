@@ -1,0 +1,1 @@
+//! Discovers OpenShift clusters and imports them on request.

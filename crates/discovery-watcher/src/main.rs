@@ -1,0 +1,3 @@
+//! Discovers OpenShift clusters and imports them on request.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Registers Cluster API clusters with Fleet.

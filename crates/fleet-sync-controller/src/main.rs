@@ -1,0 +1,3 @@
+//! Registers Cluster API clusters with Fleet.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! Turns a template and variables into applied objects.

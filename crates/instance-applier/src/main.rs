@@ -1,0 +1,3 @@
+//! Turns a template and variables into applied objects.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! A kubectl plugin that shows what Flotilla's controllers are doing.
+
+fn main() {}

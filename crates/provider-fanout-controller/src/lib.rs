@@ -1,0 +1,1 @@
+//! Places one provider in every namespace that needs it.

@@ -1,0 +1,3 @@
+//! Places one provider in every namespace that needs it.
+
+fn main() {}

@@ -1,0 +1,3 @@
+//! Project tasks: codegen, demo, test, bench, chaos, image, dist.
+
+fn main() {}
