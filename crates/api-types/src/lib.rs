@@ -2,6 +2,8 @@
 //!
 //! Kinds that Flotilla owns are complete. Third-party kinds declare only the fields in use.
 
+pub mod capi;
 pub mod condition;
 pub mod install;
+pub mod stand_in;
 pub mod yaml;
