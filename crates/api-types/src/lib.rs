@@ -4,6 +4,8 @@
 
 pub mod capi;
 pub mod condition;
+pub mod fleet;
+pub mod fleet_addon_config;
 pub mod install;
 pub mod stand_in;
 pub mod yaml;
