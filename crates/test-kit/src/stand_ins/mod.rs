@@ -1,0 +1,1 @@
+//! Servers that answer as the services that cannot run in a test do.
