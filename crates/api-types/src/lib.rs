@@ -4,8 +4,11 @@
 
 pub mod capi;
 pub mod condition;
+pub mod cosmo;
+pub mod discovery;
 pub mod fleet;
 pub mod fleet_addon_config;
+pub mod hub;
 pub mod install;
 pub mod stand_in;
 pub mod yaml;
