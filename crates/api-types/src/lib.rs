@@ -10,5 +10,6 @@ pub mod fleet;
 pub mod fleet_addon_config;
 pub mod hub;
 pub mod install;
+pub mod rancher;
 pub mod stand_in;
 pub mod yaml;
