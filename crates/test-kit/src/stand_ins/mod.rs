@@ -1,1 +1,3 @@
 //! Servers that answer as the services that cannot run in a test do.
+
+pub mod rancher;
