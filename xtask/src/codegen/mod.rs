@@ -1,0 +1,109 @@
+//! `cargo xtask codegen`: every manifest, the chart's contents and the references, from each binary's `--describe`.
+
+mod chart;
+mod files;
+mod kustomize;
+mod objects;
+mod rbac;
+mod reference;
+mod validate;
+
+use std::process::Command;
+
+use anyhow::{Context, Result, bail, ensure};
+use flotilla_api_types::install::Install;
+use flotilla_test_kit::workspace;
+
+use self::files::Files;
+use crate::product::{self, Controller};
+
+/// Writes deploy/, the chart's contents and docs/reference/ from the code.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only this controller's files.
+    #[arg(value_parser = product::controller_names())]
+    name: Option<String>,
+    /// Write nothing, and fail if a file is out of date.
+    #[arg(long)]
+    check: bool,
+}
+
+/// Runs the task. One controller that does not build keeps no other from being written.
+pub fn run(args: Args) -> Result<()> {
+    let mut files = Files::default();
+    if args.name.is_none() {
+        kustomize::all_controllers(&mut files)?;
+        chart::frame(&mut files)?;
+    }
+    let mut installs = Vec::new();
+    let mut failures = Vec::new();
+    for controller in product::selected(args.name.as_deref()) {
+        match describe(controller) {
+            Ok(install) => {
+                generate(controller, &install, &mut files)?;
+                installs.push(install);
+            }
+            Err(error) => failures.push(format!("{}: {error:#}", controller.name)),
+        }
+    }
+    validate::apart(&installs)?;
+
+    let changes = files.changes(workspace::root())?;
+    for change in &changes {
+        if args.check {
+            println!("out of date: {}", change.path().display());
+        } else {
+            change.make(workspace::root())?;
+            println!("{change}");
+        }
+    }
+    if !failures.is_empty() {
+        bail!("{}", failures.join("\n"));
+    }
+    ensure!(
+        !args.check || changes.is_empty(),
+        "generated files are out of date; run `cargo xtask codegen`"
+    );
+    Ok(())
+}
+
+fn describe(controller: &Controller) -> Result<Install> {
+    let binary =
+        workspace::build(&["--quiet", "--package", controller.name])?.remove(controller.name);
+    let binary = binary.context("its package has no binary of that name")?;
+    let json = product::output(Command::new(binary).arg("--describe"))?;
+    let install: Install =
+        serde_json::from_str(&json).context("--describe did not print an install")?;
+    ensure!(install.name == controller.name, "--describe gives the name {:?}", install.name);
+    validate::install(&install)?;
+    Ok(install)
+}
+
+fn generate(controller: &Controller, install: &Install, files: &mut Files) -> Result<()> {
+    let name = controller.name;
+    let objects = objects::Objects::new(controller, install)?;
+    kustomize::controller(install, &objects, files)?;
+    chart::contents(name, &objects, files)?;
+    files.text(format!("docs/reference/{name}.md"), reference::page(install));
+    files.json(format!("crates/kubectl-flotilla/controllers/{name}.json"), &summary(install))?;
+
+    let stand_ins = format!("tests/stand-in-crds/{name}");
+    files.own(&stand_ins);
+    for crd in &install.stand_in_crds {
+        files.yaml(
+            format!("{stand_ins}/{}.yaml", objects::crd_name(crd)),
+            &[serde_json::to_value(crd)?],
+        )?;
+    }
+    Ok(())
+}
+
+/// What the kubectl plugin has to know of an install: names and rules, without schemas or flags.
+fn summary(install: &Install) -> Install {
+    let mut summary = Install { flags: Vec::new(), stand_in_crds: Vec::new(), ..install.clone() };
+    for version in summary.crds.iter_mut().flat_map(|crd| &mut crd.spec.versions) {
+        version.schema = None;
+        version.additional_printer_columns = None;
+    }
+    summary
+}

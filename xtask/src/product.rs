@@ -1,0 +1,82 @@
+//! What is shipped, and how its binaries are built. Shared by `codegen`, `image` and `dist`.
+
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use clap::builder::PossibleValuesParser;
+use flotilla_test_kit::workspace;
+use serde::Deserialize;
+
+/// The version of every binary, image and chart.
+pub const VERSION: &str = env!("CARGO_PKG_VERSION");
+/// Where the manifests look for images. Nothing can be pulled from there, so no stranger can supply one.
+pub const REGISTRY: &str = "localhost/flotilla";
+/// The kubectl plugin's package and binary.
+pub const PLUGIN: &str = "kubectl-flotilla";
+
+/// What an install needs beyond the binary's own description.
+pub struct Controller {
+    /// Its package and binary.
+    pub name: &'static str,
+    /// Its memory request in MiB, which covers its benchmark workload (docs/performance.md).
+    pub memory_request: u32,
+    /// Whether it has a `--helm-install` mode, with an overlay and an image of its own.
+    pub helm_mode: bool,
+}
+
+/// Every controller.
+pub const CONTROLLERS: &[Controller] = &[
+    Controller { name: "fleet-sync-controller", memory_request: 40, helm_mode: true },
+    Controller { name: "rancher-registrar", memory_request: 56, helm_mode: false },
+    Controller { name: "provider-fanout-controller", memory_request: 32, helm_mode: false },
+    Controller { name: "discovery-watcher", memory_request: 104, helm_mode: false },
+    Controller { name: "instance-applier", memory_request: 64, helm_mode: false },
+];
+
+/// Parses an argument that names a controller.
+pub fn controller_names() -> PossibleValuesParser {
+    PossibleValuesParser::new(CONTROLLERS.iter().map(|controller| controller.name))
+}
+
+/// The controller of that name, or all of them.
+pub fn selected(name: Option<&str>) -> impl Iterator<Item = &'static Controller> {
+    CONTROLLERS.iter().filter(move |controller| name.is_none_or(|name| name == controller.name))
+}
+
+/// The name of the image that adds `helm` to a controller.
+pub fn helm_image(controller: &str) -> String {
+    format!("{controller}-helm")
+}
+
+/// Builds a package's binary as it is shipped: optimised and, on Linux, linked statically.
+pub fn build(package: &str) -> Result<PathBuf> {
+    #[derive(Deserialize)]
+    struct Artifact {
+        executable: PathBuf,
+    }
+
+    let mut cargo = workspace::cargo();
+    cargo.args(["rustc", "--release", "--package", package, "--bin", package]);
+    cargo.arg("--message-format=json-render-diagnostics");
+    if cfg!(target_os = "linux") {
+        // Only the final link needs the flag, so the dependencies of an ordinary release build are reused.
+        cargo.args(["--", "-C", "target-feature=+crt-static"]);
+    }
+    let artifact = output(&mut cargo)?
+        .lines()
+        .rev()
+        .find_map(|line| serde_json::from_str::<Artifact>(line).ok());
+    Ok(artifact.with_context(|| format!("cargo built no binary for {package}"))?.executable)
+}
+
+/// Runs a program to its end and returns what it printed. Its errors go to the terminal.
+pub fn output(command: &mut Command) -> Result<String> {
+    let program = command.get_program().display().to_string();
+    let output = command
+        .stderr(Stdio::inherit())
+        .output()
+        .with_context(|| format!("cannot run {program}"))?;
+    ensure!(output.status.success(), "{program} failed ({})", output.status);
+    Ok(String::from_utf8_lossy(&output.stdout).into_owned())
+}
