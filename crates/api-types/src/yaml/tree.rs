@@ -1,0 +1,111 @@
+//! A parsed document, and its expansion into a value.
+
+use std::sync::Arc;
+
+use serde_json::{Map, Value};
+
+use super::budget::{ENTRY, MAPPING, VALUE};
+use super::scalar::{self, Reading};
+use super::{Budget, Cause, Error, Position};
+
+/// One document whose shape is fixed but whose scalars have no type yet. Aliases are shared, not copied.
+#[derive(Clone, Debug)]
+pub struct Document(pub(super) Node);
+
+#[derive(Clone, Debug)]
+pub(super) struct Node {
+    pub position: Position,
+    /// The levels of lists and mappings from here down.
+    pub height: u8,
+    pub content: Content,
+}
+
+#[derive(Clone, Debug)]
+pub(super) enum Content {
+    Scalar(Arc<str>, Reading),
+    List(Arc<[Node]>),
+    Mapping(Arc<[(Arc<str>, Node)]>),
+}
+
+/// Rewrites the text of scalars and keys before they are typed.
+pub trait Substitution {
+    /// The pieces that make up the new text, or none if `text` stays.
+    fn pieces<'a>(&'a self, text: &'a str) -> Option<Vec<&'a str>>;
+}
+
+struct Unchanged;
+
+impl Substitution for Unchanged {
+    fn pieces<'a>(&'a self, _: &'a str) -> Option<Vec<&'a str>> {
+        None
+    }
+}
+
+impl Document {
+    /// Where its content starts.
+    pub fn position(&self) -> Position {
+        self.0.position
+    }
+
+    /// The document as a value.
+    pub fn to_value(&self, budget: &mut Budget) -> Result<Value, Error> {
+        self.substitute(&Unchanged, budget)
+    }
+
+    /// The document as a value, with its texts rewritten. No text can change its shape: a rewritten key is a
+    /// string, and it is an error if two keys become equal.
+    pub fn substitute(
+        &self,
+        substitution: &dyn Substitution,
+        budget: &mut Budget,
+    ) -> Result<Value, Error> {
+        expand(&self.0, substitution, budget)
+    }
+}
+
+fn expand(
+    node: &Node,
+    substitution: &dyn Substitution,
+    budget: &mut Budget,
+) -> Result<Value, Error> {
+    let here = |cause: Cause| cause.at(node.position);
+    budget.charge(VALUE).map_err(here)?;
+    match &node.content {
+        Content::Scalar(text, reading) => rewrite(text, substitution, budget)
+            .and_then(|text| scalar::value(text, *reading))
+            .map_err(here),
+        Content::List(items) => {
+            let mut list = Vec::with_capacity(items.len());
+            for item in items.iter() {
+                list.push(expand(item, substitution, budget)?);
+            }
+            Ok(Value::Array(list))
+        }
+        Content::Mapping(entries) => {
+            budget
+                .charge(if entries.is_empty() { 0 } else { MAPPING + ENTRY * entries.len() })
+                .map_err(here)?;
+            let mut mapping = Map::new();
+            for (key, item) in entries.iter() {
+                let key = rewrite(key, substitution, budget).map_err(here)?;
+                if mapping.insert(key, expand(item, substitution, budget)?).is_some() {
+                    let cause =
+                        "duplicate key: two keys of this mapping become equal through substitution";
+                    return Err(here(Cause::invalid(cause)));
+                }
+            }
+            Ok(Value::Object(mapping))
+        }
+    }
+}
+
+fn rewrite(
+    text: &str,
+    substitution: &dyn Substitution,
+    budget: &mut Budget,
+) -> Result<String, Cause> {
+    budget.charge(text.len())?;
+    let Some(pieces) = substitution.pieces(text) else { return Ok(text.to_owned()) };
+    pieces.iter().try_for_each(|piece| budget.charge(piece.len()))?;
+    Ok(pieces.concat())
+}
