@@ -1,1 +1,1 @@
-//! Discovers OpenShift clusters and imports them on request.
+//! Mirrors the clusters of an OpenShift Cluster Manager account as objects, and imports them on request.

@@ -1,0 +1,99 @@
+//! From a template and an instance to objects. No I/O: the controller and `render` share it.
+
+mod overrides;
+mod source;
+mod transform;
+mod variables;
+
+use std::collections::{BTreeMap, HashSet};
+
+use flotilla_api_types::yaml::{self, Budget};
+use serde_json::Value;
+
+use crate::model::{Instance, Template};
+use crate::object::Identity;
+pub use source::Source;
+
+/// What one build may take in memory, for the parsed template and again for its objects.
+pub const BUDGET: usize = 32 << 20;
+
+/// Why there are no objects. No variant holds a value from the template, a variable or a patch.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BuildError {
+    #[error("no value for required variable {}: set it in spec.vars", .0.join(", "))]
+    MissingVariables(Vec<String>),
+    #[error("spec.rawYaml, {error}{}", undefined.as_ref().map(|name| hint(name)).unwrap_or_default())]
+    Yaml { error: yaml::Error, undefined: Option<String> },
+    #[error("spec.rawYaml holds no object")]
+    Empty,
+    #[error("spec.rawYaml, the document at line {line}: {problem}")]
+    Object { line: u32, problem: String },
+    #[error("duplicate object: {0} is rendered twice")]
+    Duplicate(Box<Identity>),
+    #[error("spec.override.patchesJson6902[{index}], for {target}: {problem}")]
+    Override { index: usize, target: Box<Identity>, problem: String },
+}
+
+fn hint(name: &str) -> String {
+    format!(" (no variable {name} is defined: set it in spec.vars, or quote the placeholder to leave it as written)")
+}
+
+/// The result of a build.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Built {
+    /// In template order, and without the reference to the instance, which depends on the live object too.
+    pub objects: Vec<Value>,
+    /// The defaults that were used.
+    pub defaulted: BTreeMap<String, String>,
+    /// A warning for each override that matched nothing.
+    pub unmatched: Vec<String>,
+}
+
+/// A template that is ready to be built many times.
+#[derive(Debug)]
+pub struct Prepared {
+    pub template: Template,
+    source: Source,
+}
+
+impl Prepared {
+    pub fn new(mut template: Template) -> Self {
+        Self { source: Source::new(std::mem::take(&mut template.spec.raw_yaml)), template }
+    }
+
+    /// The instance's objects. `domain` is the value of `{{DOMAIN}}`.
+    pub fn build(&self, instance: &Instance, domain: &str, budget: &mut Budget) -> Result<Built, BuildError> {
+        let variables = variables::resolve(&self.template, instance, domain)?;
+        let mut objects = Vec::new();
+        let mut seen = HashSet::new();
+        for (line, document) in self.source.expand(&variables.values, budget)? {
+            for mut object in yaml::flatten(document) {
+                transform::place(&mut object, &self.template, instance, budget)
+                    .map_err(|problem| BuildError::Object { line, problem })?;
+                if let Some(twice) = seen.replace(Identity::of(&object)) {
+                    return Err(BuildError::Duplicate(Box::new(twice)));
+                }
+                objects.push(object);
+            }
+        }
+        if objects.is_empty() {
+            return Err(BuildError::Empty);
+        }
+        let unmatched = overrides::apply(&mut objects, instance, budget)?;
+        Ok(Built { objects, defaulted: variables.defaulted, unmatched })
+    }
+
+    /// Whether both give the same objects.
+    pub fn builds_as(&self, other: &Self) -> bool {
+        self.source.text() == other.source.text()
+            && self.template.spec.required_vars == other.template.spec.required_vars
+            && self.template.prefixes_names() == other.template.prefixes_names()
+    }
+
+    pub fn source(&self) -> &Source {
+        &self.source
+    }
+}
+
+#[cfg(test)]
+pub mod tests;

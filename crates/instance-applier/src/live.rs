@@ -1,0 +1,147 @@
+//! All that a pass needs to know of a live object. Caches hold this in its place, so they stay small, hold no
+//! Secret's data, and wake nobody for a change that does not matter.
+
+use flotilla_api_types::cosmo;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::fields::{self, Managers, REPLICAS};
+use crate::health::Health;
+use crate::model::{Instance, Scope};
+use crate::object::{Identity, KEEP, annotation, group, items, short_hash, text};
+use crate::secret;
+
+/// A live object, in brief.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(default)]
+pub struct Live {
+    pub uid: String,
+    /// A hash of our fields, less the shared ones, `spec.replicas` and a Secret's data. Empty if we have none.
+    pub fields: String,
+    /// The value of the instance label.
+    pub label: String,
+    #[serde(skip_serializing_if = "is_default")]
+    pub controller: Option<Owner>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub keep: Keep,
+    #[serde(skip_serializing_if = "is_default")]
+    pub replicas: Option<i64>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub holds_replicas: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub secret: Option<SecretData>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub terminating: bool,
+    #[serde(skip_serializing_if = "is_default")]
+    pub health: Health,
+}
+
+fn is_default<T: Default + PartialEq>(value: &T) -> bool {
+    *value == T::default()
+}
+
+/// An object's controlling owner.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Owner {
+    pub kind: String,
+    pub name: String,
+    pub uid: String,
+    /// Whether it is an instance of either scope.
+    pub instance: bool,
+}
+
+/// Whether a live object's annotations say "keep".
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub enum Keep {
+    #[default]
+    No,
+    /// Only because we applied that, so it lasts only while it is rendered.
+    Applied,
+    /// Somebody else said so.
+    Asked,
+}
+
+/// Our part of a Secret's data.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct SecretData {
+    pub hash: String,
+    pub resource_version: String,
+    /// Keys that COSMO applied as `stringData`, which no apply can remove.
+    #[serde(default, skip_serializing_if = "is_default")]
+    pub string_keys: Vec<String>,
+}
+
+impl Live {
+    pub fn of(object: &Value) -> Self {
+        let (metadata, managers) = (&object["metadata"], Managers::of(object));
+        let mut ignored = fields::ignored(object).unwrap_or_default();
+        let secret = Identity::of(object).is_secret().then(|| {
+            let holds = |field: &str, key: &str| !managers.held(&[field, key]).is_null();
+            let keys = object["data"].as_object().into_iter().flat_map(|data| data.keys());
+            SecretData {
+                hash: secret::data_hash(object, &ignored, |key| holds("data", key) || holds("stringData", key)),
+                resource_version: text(&metadata["resourceVersion"]).into(),
+                string_keys: keys.filter(|key| holds("stringData", key)).cloned().collect(),
+            }
+        });
+        if secret.is_some() {
+            ignored.extend([vec!["data".into()], vec!["stringData".into()]]);
+        }
+        let shares_replicas = ignored.iter().any(|path| path.iter().zip(REPLICAS).all(|(a, b)| a == b));
+        let replicas = object["spec"]["replicas"].as_i64();
+        if replicas.is_some() {
+            ignored.push(REPLICAS.map(String::from).into());
+        }
+        let fields = match managers.ours {
+            Value::Null => String::new(),
+            ours => short_hash(format!("{}{}", ours["apiVersion"], managers.project(object, &ignored)).as_bytes()),
+        };
+        let mut keeps = KEEP.iter().filter(|(key, value)| annotation(object, key) == *value).peekable();
+        let keep = if keeps.peek().is_none() {
+            Keep::No
+        } else if keeps.all(|(key, _)| managers.held_by_us_alone(&["metadata", "annotations", key])) {
+            Keep::Applied
+        } else {
+            Keep::Asked
+        };
+        Self {
+            uid: text(&metadata["uid"]).into(),
+            fields,
+            label: text(&metadata["labels"][cosmo::INSTANCE_LABEL]).into(),
+            controller: items(&metadata["ownerReferences"]).iter().find(|owner| owner["controller"] == true).map(Owner::of),
+            keep,
+            replicas: replicas.filter(|_| !shares_replicas),
+            holds_replicas: !shares_replicas && !managers.held(&REPLICAS).is_null(),
+            secret,
+            terminating: !metadata["deletionTimestamp"].is_null(),
+            health: Health::of(object),
+        }
+    }
+
+    /// Whether the object says that it is this instance's.
+    pub fn names(&self, instance: &Instance) -> bool {
+        match &self.controller {
+            Some(owner) if owner.instance => owner.uid == instance.metadata.uid,
+            _ => self.label == instance.metadata.name,
+        }
+    }
+
+    /// Whether going from this to `other` changes anything that is ours.
+    pub fn differs_from(&self, other: &Self) -> bool {
+        let data = |live: &Self| live.secret.as_ref().map(|secret| secret.hash.clone());
+        self.fields != other.fields || self.replicas != other.replicas || data(self) != data(other)
+    }
+}
+
+impl Owner {
+    fn of(reference: &Value) -> Self {
+        let kind = text(&reference["kind"]);
+        Self {
+            kind: kind.into(),
+            name: text(&reference["name"]).into(),
+            uid: text(&reference["uid"]).into(),
+            instance: group(text(&reference["apiVersion"])) == cosmo::GROUP
+                && Scope::BOTH.iter().any(|scope| scope.instance_kind() == kind),
+        }
+    }
+}

@@ -1,0 +1,109 @@
+//! Templates and instances of either scope, as the builder and the plan see them.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use flotilla_api_types::cosmo::{self, ClusterInstanceSpec, InstanceStatus, TemplateSpec};
+use serde::Deserialize;
+use serde_json::{Value, json};
+
+use crate::object::KEEP;
+
+/// Which of the two pairs of kinds something belongs to. Look-ups never cross.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Scope {
+    Namespaced,
+    Cluster,
+}
+
+impl Scope {
+    pub const BOTH: [Self; 2] = [Self::Namespaced, Self::Cluster];
+
+    pub fn instance_kind(self) -> &'static str {
+        match self {
+            Self::Namespaced => "Instance",
+            Self::Cluster => "ClusterInstance",
+        }
+    }
+
+    pub fn template_kind(self) -> &'static str {
+        match self {
+            Self::Namespaced => "Template",
+            Self::Cluster => "ClusterTemplate",
+        }
+    }
+}
+
+/// The metadata in use.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Metadata {
+    pub name: String,
+    pub namespace: String,
+    pub uid: String,
+    pub resource_version: String,
+    pub generation: i64,
+    pub creation_timestamp: String,
+    pub deletion_timestamp: Option<String>,
+    pub labels: BTreeMap<String, String>,
+    pub annotations: BTreeMap<String, String>,
+}
+
+/// A Template or a ClusterTemplate.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct Template {
+    pub metadata: Metadata,
+    pub spec: TemplateSpec,
+}
+
+impl Template {
+    pub fn prefixes_names(&self) -> bool {
+        let setting = self.metadata.annotations.get(cosmo::DISABLE_NAME_PREFIX);
+        !matches!(setting.map(String::as_str), Some("1" | "t" | "T" | "true" | "True" | "TRUE"))
+    }
+}
+
+/// An Instance or, without a namespace, a ClusterInstance.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Deserialize)]
+#[serde(default)]
+pub struct Instance {
+    pub metadata: Metadata,
+    pub spec: ClusterInstanceSpec,
+    pub status: InstanceStatus,
+}
+
+impl Instance {
+    pub fn scope(&self) -> Scope {
+        if self.metadata.namespace.is_empty() { Scope::Cluster } else { Scope::Namespaced }
+    }
+
+    pub fn template_name(&self) -> &str {
+        &self.spec.common.template.name
+    }
+
+    /// Whether it asks for all of its objects to be kept.
+    pub fn keeps_all(&self) -> bool {
+        KEEP.iter().any(|(key, value)| self.metadata.annotations.get(*key).is_some_and(|found| found == value))
+    }
+
+    pub fn owner_reference(&self) -> Value {
+        json!({
+            "apiVersion": cosmo::API_VERSION,
+            "kind": self.scope().instance_kind(),
+            "name": self.metadata.name,
+            "uid": self.metadata.uid,
+            "controller": true,
+            "blockOwnerDeletion": true,
+        })
+    }
+}
+
+impl fmt::Display for Instance {
+    fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
+        match self.scope() {
+            Scope::Namespaced => write!(f, "Instance {}/{}", self.metadata.namespace, self.metadata.name),
+            Scope::Cluster => write!(f, "ClusterInstance {}", self.metadata.name),
+        }
+    }
+}

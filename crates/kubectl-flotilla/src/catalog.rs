@@ -1,0 +1,253 @@
+//! What the plugin knows of each controller. Names, kinds and rights come from `controllers/*.json`, which
+//! `cargo xtask codegen` writes from the controllers' own descriptions.
+
+use std::sync::LazyLock;
+
+use flotilla_api_types::install::Install;
+use flotilla_api_types::{capi, fleet, fleet_addon_config};
+
+use crate::object::Kind;
+
+const BINDY: &str = "bindy.firestoned.io";
+const COSMO: &str = "cosmo-workspace.github.io";
+const DISCOVERY: &str = "discovery.open-cluster-management.io";
+const RANCHER: &str = "rancher.flotilla.dev";
+const ADMISSION: &str = "admissionregistration.k8s.io";
+
+pub const CLUSTER: Kind = Kind::new(capi::GROUP, "Cluster");
+pub const CLUSTER_CLASS: Kind = Kind::new(capi::GROUP, "ClusterClass");
+pub const FLEET_CONFIG: Kind = Kind::new("addons.cluster.x-k8s.io", "FleetAddonConfig");
+pub const FLEET_CLUSTER: Kind = Kind::new(fleet::GROUP, "Cluster");
+pub const FLEET_GROUP: Kind = Kind::new(fleet::GROUP, "ClusterGroup");
+pub const FLEET_MAPPING: Kind = Kind::new(fleet::GROUP, "BundleNamespaceMapping");
+pub const FLEET_TOKEN: Kind = Kind::new(fleet::GROUP, "ClusterRegistrationToken");
+pub const RANCHER_SERVER: Kind = Kind::new(RANCHER, "RancherServer");
+pub const REGISTRATION: Kind = Kind::new(RANCHER, "RancherRegistration");
+pub const BIND_PROVIDER: Kind = Kind::new(BINDY, "ClusterBind9Provider");
+pub const BIND_CLUSTER: Kind = Kind::new(BINDY, "Bind9Cluster");
+pub const BIND_INSTANCE: Kind = Kind::new(BINDY, "Bind9Instance");
+pub const PROVIDER: Kind = Kind::new("fanout.flotilla.dev", "ClusterProvider");
+pub const DISCOVERY_CONFIG: Kind = Kind::new(DISCOVERY, "DiscoveryConfig");
+pub const DISCOVERED: Kind = Kind::new(DISCOVERY, "DiscoveredCluster");
+pub const MANAGED_CLUSTER: Kind = Kind::new("cluster.open-cluster-management.io", "ManagedCluster");
+pub const CLUSTER_PROFILE: Kind = Kind::new("multicluster.x-k8s.io", "ClusterProfile");
+pub const TEMPLATE: Kind = Kind::new(COSMO, "Template");
+pub const CLUSTER_TEMPLATE: Kind = Kind::new(COSMO, "ClusterTemplate");
+pub const INSTANCE: Kind = Kind::new(COSMO, "Instance");
+pub const CLUSTER_INSTANCE: Kind = Kind::new(COSMO, "ClusterInstance");
+pub const NAMESPACE: Kind = Kind::new("", "Namespace");
+pub const DEPLOYMENT: Kind = Kind::new("apps", "Deployment");
+pub const LEASE: Kind = Kind::new("coordination.k8s.io", "Lease");
+pub const VALIDATING: Kind = Kind::new(ADMISSION, "ValidatingWebhookConfiguration");
+pub const MUTATING: Kind = Kind::new(ADMISSION, "MutatingWebhookConfiguration");
+
+pub const FLEET_FINALIZER: &str = fleet_addon_config::FINALIZER;
+pub const RANCHER_FINALIZER: &str = "rancher.flotilla.dev/registration";
+/// On a ManagedCluster, the ID of the DiscoveredCluster that it was imported from.
+pub const IMPORTED_AS: &str = "discovery.open-cluster-management.io/cluster-id";
+const BIND_CLUSTER_FINALIZER: &str = "bindy.firestoned.io/bind9cluster-finalizer";
+
+pub struct Controller {
+    pub name: &'static str,
+    pub install: LazyLock<Install>,
+    /// The third-party kinds that it cannot work without.
+    pub needs: &'static [Need],
+    /// The finalizers that it removes, and the kinds that bear them.
+    pub finalizers: &'static [(Kind<'static>, &'static str)],
+    /// The ValidatingWebhookConfiguration that it makes.
+    pub webhook: Option<&'static str>,
+    pub upstream: Upstream,
+}
+
+pub struct Need {
+    pub kind: Kind<'static>,
+    /// The product that brings the kind.
+    pub from: &'static str,
+    /// The flag that it is needed for, if it is not always needed.
+    pub flag: Option<&'static str>,
+}
+
+/// The controller that one of ours replaces.
+pub struct Upstream {
+    pub title: &'static str,
+    /// The names of its Deployment and of its image, without registry or tag.
+    pub names: &'static [&'static str],
+    /// Its webhook configurations, which refuse every write once it is stopped.
+    pub webhooks: &'static [(Kind<'static>, &'static str)],
+}
+
+const fn need(kind: Kind<'static>, from: &'static str) -> Need {
+    Need { kind, from, flag: None }
+}
+
+macro_rules! described {
+    ($name:literal) => {
+        LazyLock::new(|| {
+            let json = include_str!(concat!("../controllers/", $name, ".json"));
+            serde_json::from_str(json).expect("codegen wrote this file from the same type")
+        })
+    };
+}
+
+pub static FLEET_SYNC: Controller = Controller {
+    name: "fleet-sync-controller",
+    install: described!("fleet-sync-controller"),
+    needs: &[
+        need(CLUSTER, "Cluster API"),
+        need(CLUSTER_CLASS, "Cluster API"),
+        need(FLEET_CLUSTER, "Fleet"),
+        need(FLEET_GROUP, "Fleet"),
+        need(FLEET_MAPPING, "Fleet"),
+        need(FLEET_TOKEN, "Fleet"),
+    ],
+    finalizers: &[
+        (CLUSTER, FLEET_FINALIZER),
+        (CLUSTER_CLASS, FLEET_FINALIZER),
+        (FLEET_GROUP, FLEET_FINALIZER),
+    ],
+    webhook: None,
+    upstream: Upstream {
+        title: "the Cluster API add-on provider for Fleet",
+        names: &["caapf-controller-manager", "cluster-api-addon-provider-fleet"],
+        webhooks: &[],
+    },
+};
+
+pub static REGISTRAR: Controller = Controller {
+    name: "rancher-registrar",
+    install: described!("rancher-registrar"),
+    needs: &[need(CLUSTER, "Cluster API")],
+    finalizers: &[(CLUSTER, RANCHER_FINALIZER)],
+    webhook: None,
+    upstream: Upstream {
+        title: "Verrazzano's cluster operator",
+        names: &["verrazzano-cluster-operator"],
+        webhooks: &[],
+    },
+};
+
+static FANOUT: Controller = Controller {
+    name: "provider-fanout-controller",
+    install: described!("provider-fanout-controller"),
+    needs: &[],
+    finalizers: &[
+        (BIND_PROVIDER, BIND_CLUSTER_FINALIZER),
+        (BIND_CLUSTER, BIND_CLUSTER_FINALIZER),
+        (BIND_INSTANCE, "bindy.firestoned.io/bind9instance-finalizer"),
+        (PROVIDER, "fanout.flotilla.dev/cleanup"),
+    ],
+    webhook: None,
+    upstream: Upstream { title: "bindy", names: &["bindy", "bindy-distroless"], webhooks: &[] },
+};
+
+pub static WATCHER: Controller = Controller {
+    name: "discovery-watcher",
+    install: described!("discovery-watcher"),
+    needs: &[Need {
+        kind: CLUSTER_PROFILE,
+        from: "the Cluster Inventory API",
+        flag: Some("publish-cluster-profiles"),
+    }],
+    finalizers: &[],
+    webhook: Some(DISCOVERY),
+    upstream: Upstream {
+        title: "the discovery operator",
+        names: &["discovery-operator", "discovery-rhel9"],
+        webhooks: &[],
+    },
+};
+
+static APPLIER: Controller = Controller {
+    name: "instance-applier",
+    install: described!("instance-applier"),
+    needs: &[],
+    finalizers: &[],
+    webhook: None,
+    upstream: Upstream {
+        title: "COSMO's controller manager",
+        names: &["cosmo-controller-manager"],
+        webhooks: &[
+            (MUTATING, "cosmo-mutating-webhook-configuration"),
+            (VALIDATING, "cosmo-validating-webhook-configuration"),
+        ],
+    },
+};
+
+pub static CONTROLLERS: [&Controller; 5] = [&FLEET_SYNC, &REGISTRAR, &FANOUT, &WATCHER, &APPLIER];
+
+impl Controller {
+    /// The kinds whose CRDs it installs.
+    pub fn kinds(&'static self) -> impl Iterator<Item = Kind<'static>> {
+        self.install.crds.iter().map(|crd| Kind::new(&crd.spec.group, &crd.spec.names.kind))
+    }
+}
+
+/// A kind that `status` can be asked about.
+pub struct Known {
+    pub kind: Kind<'static>,
+    plural: &'static str,
+    short_names: Vec<&'static str>,
+}
+
+impl Known {
+    /// Whether kubectl would take `word` for this kind: its name, plural or short name, with or without its group.
+    pub fn is_called(&self, word: &str) -> bool {
+        let (name, group) = word.split_once('.').unwrap_or((word, ""));
+        let mut names =
+            [self.kind.name, self.plural].into_iter().chain(self.short_names.iter().copied());
+        let versioned = group.split_once('.').is_some_and(|(_, group)| group == self.kind.group);
+        names.any(|it| it.eq_ignore_ascii_case(name))
+            && (self.kind.group.starts_with(group) || versioned)
+    }
+}
+
+pub fn known_kinds() -> Vec<Known> {
+    let ours =
+        CONTROLLERS.iter().flat_map(|controller| &controller.install.crds).map(|crd| Known {
+            kind: Kind::new(&crd.spec.group, &crd.spec.names.kind),
+            plural: &crd.spec.names.plural,
+            short_names: crd.spec.names.short_names.iter().flatten().map(String::as_str).collect(),
+        });
+    let theirs = [
+        Known { kind: CLUSTER, plural: "clusters", short_names: vec!["cl"] },
+        Known { kind: CLUSTER_CLASS, plural: "clusterclasses", short_names: vec!["cc"] },
+    ];
+    ours.chain(theirs).collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn kinds_are_named_as_kubectl_names_them() {
+        let find = |word| {
+            known_kinds().into_iter().find(|known| known.is_called(word)).map(|known| known.kind)
+        };
+        for word in [
+            "Instance",
+            "instances",
+            "inst",
+            "instance.cosmo-workspace",
+            "inst.v1alpha1.cosmo-workspace.github.io",
+        ] {
+            assert_eq!(find(word), Some(INSTANCE), "{word}");
+        }
+        assert_eq!(find("clusters.cluster.x-k8s.io"), Some(CLUSTER));
+        assert_eq!(find("clusters.fleet.cattle.io"), None);
+    }
+
+    #[test]
+    fn finalizers_are_on_kinds_that_the_controller_owns_or_needs() {
+        for controller in CONTROLLERS {
+            assert_eq!(controller.install.name, controller.name);
+            let kinds: Vec<_> =
+                controller.kinds().chain(controller.needs.iter().map(|need| need.kind)).collect();
+            assert!(
+                controller.finalizers.iter().all(|(kind, _)| kinds.contains(kind)),
+                "{}",
+                controller.name
+            );
+        }
+    }
+}

@@ -1,0 +1,122 @@
+//! Kinds, and objects of any kind.
+
+use std::collections::BTreeMap;
+
+use flotilla_api_types::condition::Condition;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// A kind, at whichever version the cluster prefers.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Kind<'a> {
+    pub group: &'a str,
+    pub name: &'a str,
+}
+
+impl<'a> Kind<'a> {
+    pub const fn new(group: &'a str, name: &'a str) -> Self {
+        Self { group, name }
+    }
+
+    pub fn at(api_version: &'a str, name: &'a str) -> Self {
+        Self::new(api_version.split_once('/').map_or("", |(group, _)| group), name)
+    }
+}
+
+impl std::fmt::Display for Kind<'_> {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let dot = if self.group.is_empty() { "" } else { "." };
+        write!(f, "{}{dot}{}", self.name, self.group)
+    }
+}
+
+/// An object, less whatever lies outside `spec` and `status`: a Secret's data is never held.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Object {
+    pub api_version: String,
+    pub kind: String,
+    pub metadata: ObjectMeta,
+    pub spec: Value,
+    pub status: Value,
+}
+
+impl Object {
+    pub fn kind(&self) -> Kind<'_> {
+        Kind::at(&self.api_version, &self.kind)
+    }
+
+    pub fn name(&self) -> &str {
+        self.metadata.name.as_deref().unwrap_or_default()
+    }
+
+    pub fn namespace(&self) -> Option<&str> {
+        self.metadata.namespace.as_deref()
+    }
+
+    /// `namespace/name`, or the name alone.
+    pub fn path(&self) -> String {
+        self.namespace().map_or_else(
+            || self.name().to_owned(),
+            |namespace| format!("{namespace}/{}", self.name()),
+        )
+    }
+
+    pub fn labels(&self) -> &BTreeMap<String, String> {
+        static NONE: BTreeMap<String, String> = BTreeMap::new();
+        self.metadata.labels.as_ref().unwrap_or(&NONE)
+    }
+
+    pub fn label(&self, key: &str) -> Option<&str> {
+        self.labels().get(key).map(String::as_str)
+    }
+
+    pub fn annotation(&self, key: &str) -> Option<&str> {
+        self.metadata.annotations.as_ref()?.get(key).map(String::as_str)
+    }
+
+    pub fn finalizers(&self) -> &[String] {
+        self.metadata.finalizers.as_deref().unwrap_or_default()
+    }
+
+    pub fn has_finalizer(&self, finalizer: &str) -> bool {
+        self.finalizers().iter().any(|it| it == finalizer)
+    }
+
+    pub fn deleted_at(&self) -> Option<jiff::Timestamp> {
+        self.metadata.deletion_timestamp.as_ref().map(|time| time.0)
+    }
+
+    pub fn is_owned_by(&self, owner: &Self) -> bool {
+        self.metadata
+            .owner_references
+            .iter()
+            .flatten()
+            .any(|it| Some(&it.uid) == owner.metadata.uid.as_ref())
+    }
+
+    pub fn condition(&self, type_: &str) -> Option<Condition> {
+        let found = self.status["conditions"]
+            .as_array()?
+            .iter()
+            .find(|condition| condition["type"] == type_)?;
+        Condition::deserialize(found).ok()
+    }
+
+    /// The spec as a type of its own; the default, if it is not of that shape.
+    pub fn spec_as<T: DeserializeOwned + Default>(&self) -> T {
+        T::deserialize(&self.spec).unwrap_or_default()
+    }
+
+    /// As [`Self::spec_as`], for the status.
+    pub fn status_as<T: DeserializeOwned + Default>(&self) -> T {
+        T::deserialize(&self.status).unwrap_or_default()
+    }
+
+    /// As [`Self::spec_as`], for the whole object.
+    pub fn whole_as<T: DeserializeOwned + Default>(&self) -> T {
+        serde_json::to_value(self).and_then(serde_json::from_value).unwrap_or_default()
+    }
+}

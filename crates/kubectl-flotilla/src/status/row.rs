@@ -1,0 +1,211 @@
+//! One object's line in `status`.
+
+use flotilla_api_types::condition::{Condition, ConditionStatus, READY};
+use jiff::Timestamp;
+use k8s_openapi::api::apps::v1::{DeploymentSpec, DeploymentStatus};
+use serde::Serialize;
+
+use crate::catalog::{CLUSTER_TEMPLATE, CONTROLLERS, DEPLOYMENT, DISCOVERED, TEMPLATE};
+use crate::object::Object;
+use crate::output::{self, Cell, Colour};
+
+/// How an object is doing.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct State {
+    /// Absent where there is nothing to be ready.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ready: Option<ConditionStatus>,
+    pub reason: String,
+    pub message: String,
+}
+
+impl State {
+    pub fn new(
+        ready: impl Into<ConditionStatus>,
+        reason: &str,
+        message: impl Into<String>,
+    ) -> Self {
+        Self { ready: Some(ready.into()), reason: reason.to_owned(), message: message.into() }
+    }
+
+    /// The state of an object that a controller leaves alone on purpose.
+    pub fn skipped(reason: &str, why: impl Into<String>) -> Self {
+        Self { ready: None, reason: reason.to_owned(), message: why.into() }
+    }
+
+    /// Lower is worse.
+    pub fn rank(&self) -> u8 {
+        match self.ready {
+            Some(ConditionStatus::False) => 0,
+            Some(ConditionStatus::Unknown) => 1,
+            Some(ConditionStatus::True) => 2,
+            None => 3,
+        }
+    }
+
+    pub fn of(object: &Object) -> Self {
+        let ready = match object.kind() {
+            DISCOVERED => object
+                .condition("Imported")
+                .filter(|it| !it.is_true())
+                .or_else(|| object.condition("Available")),
+            _ => object.condition(READY),
+        };
+        if object.deleted_at().is_some() {
+            let mut message =
+                format!("being deleted, and held by {}", object.finalizers().join(", "));
+            if let Some(fault) = ready.filter(|ready| !ready.is_true()) {
+                message = format!("{message}; {}: {}", fault.reason, fault.message);
+            }
+            return Self::new(false, "Terminating", message);
+        }
+        let is_ours = || {
+            CONTROLLERS
+                .iter()
+                .any(|controller| controller.kinds().any(|kind| kind == object.kind()))
+        };
+        match (object.kind(), ready) {
+            (TEMPLATE | CLUSTER_TEMPLATE, _) => {
+                Self::skipped("", object.spec["description"].as_str().unwrap_or_default())
+            }
+            (DEPLOYMENT, _) => Self::of_deployment(object),
+            (_, Some(ready)) => Self::of_condition(ready, object.metadata.generation),
+            _ if is_ours() => Self::new(
+                ConditionStatus::Unknown,
+                "NoStatus",
+                "its controller has not reported on it yet",
+            ),
+            _ => Self::default(),
+        }
+    }
+
+    fn of_condition(ready: Condition, generation: Option<i64>) -> Self {
+        let behind =
+            ready.observed_generation.zip(generation).is_some_and(|(seen, current)| seen < current);
+        if behind && ready.is_true() {
+            return Self::new(
+                ConditionStatus::Unknown,
+                "OutOfDate",
+                "its controller has not seen the latest change yet",
+            );
+        }
+        Self::new(ready.status, &ready.reason, ready.message)
+    }
+
+    fn of_deployment(object: &Object) -> Self {
+        let wanted = object.spec_as::<DeploymentSpec>().replicas.unwrap_or(1);
+        let ready = object.status_as::<DeploymentStatus>().ready_replicas.unwrap_or(0);
+        let reason = if ready >= wanted { "Available" } else { "Unavailable" };
+        Self::new(ready >= wanted, reason, format!("{ready}/{wanted} replicas are ready"))
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+#[serde(rename_all = "camelCase")]
+pub struct Row {
+    pub api_version: String,
+    pub kind: String,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub namespace: Option<String>,
+    pub name: String,
+    #[serde(flatten)]
+    pub state: State,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub creation_timestamp: Option<Timestamp>,
+    /// For a Cluster API cluster, how it stands with Fleet.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fleet: Option<State>,
+    /// For a Cluster API cluster, how it stands with Rancher.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rancher: Option<State>,
+}
+
+impl Row {
+    pub fn of(object: &Object) -> Self {
+        Self {
+            api_version: object.api_version.clone(),
+            kind: object.kind.clone(),
+            namespace: object.metadata.namespace.clone(),
+            name: object.name().to_owned(),
+            state: State::of(object),
+            creation_timestamp: object.metadata.creation_timestamp.as_ref().map(|time| time.0),
+            fleet: None,
+            rancher: None,
+        }
+    }
+
+    /// A Cluster API cluster is as ready as the worse of its two states.
+    pub fn of_cluster(cluster: &Object, fleet: Option<State>, rancher: Option<State>) -> Self {
+        let sides = || {
+            [("Fleet", &fleet), ("Rancher", &rancher)]
+                .into_iter()
+                .filter_map(|(side, state)| Some((side, state.as_ref()?)))
+        };
+        let told: Vec<_> = sides()
+            .map(|(side, state)| format!("{side}: {} ({})", state.reason, state.message))
+            .collect();
+        let worst = sides()
+            .map(|(_, state)| state)
+            .min_by_key(|state| state.rank())
+            .cloned()
+            .unwrap_or_default();
+        Self {
+            state: State { message: told.join("; "), ..worst },
+            fleet,
+            rancher,
+            ..Self::of(cluster)
+        }
+    }
+
+    pub fn identity(&self) -> (Option<String>, String, String) {
+        (self.namespace.clone(), self.kind.clone(), self.name.clone())
+    }
+
+    pub fn heading(with_namespace: bool) -> Vec<Cell> {
+        let heads = ["NAMESPACE", "NAME", "READY", "REASON", "AGE", "MESSAGE"];
+        heads.into_iter().skip(usize::from(!with_namespace)).map(Cell::from).collect()
+    }
+
+    /// Its cells under [`Self::heading`], with `title` as its name.
+    pub fn cells(&self, title: &str, with_namespace: bool) -> Vec<Cell> {
+        let colour = self.state.ready.map(|ready| match ready {
+            ConditionStatus::True => Colour::Green,
+            ConditionStatus::False => Colour::Red,
+            ConditionStatus::Unknown => Colour::Yellow,
+        });
+        let age = self.creation_timestamp.map(|created| output::age(created, Timestamp::now()));
+        let cells = [
+            self.namespace.as_deref().unwrap_or_default().into(),
+            title.into(),
+            Cell::coloured(self.state.ready.map_or("", ConditionStatus::as_str), colour),
+            self.state.reason.as_str().into(),
+            age.as_deref().unwrap_or_default().into(),
+            self.state.message.as_str().into(),
+        ];
+        cells.into_iter().skip(usize::from(!with_namespace)).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_state_tells_what_the_condition_alone_would_hide() {
+        let ready = |generation| json!({"conditions": [{"type": "Ready", "status": "True", "reason": "Synced", "observedGeneration": generation}]});
+        let deleted = json!({"generation": 2, "deletionTimestamp": "2026-01-01T00:00:00Z", "finalizers": ["a"]});
+        for (kind, metadata, status, expected) in [
+            ("Instance", json!({"generation": 2}), ready(2), (2, "Synced")),
+            ("Instance", json!({"generation": 2}), ready(1), (1, "OutOfDate")),
+            ("Instance", json!({}), json!({"conditions": "broken"}), (1, "NoStatus")),
+            ("Instance", deleted, ready(2), (0, "Terminating")),
+            ("Template", json!({}), json!(null), (3, "")),
+        ] {
+            let object = json!({"apiVersion": "cosmo-workspace.github.io/v1alpha1", "kind": kind, "metadata": metadata, "status": status});
+            let state = State::of(&serde_json::from_value(object).unwrap());
+            assert_eq!((state.rank(), state.reason.as_str()), expected);
+        }
+    }
+}

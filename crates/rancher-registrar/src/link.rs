@@ -1,0 +1,259 @@
+//! What the passes of one RancherServer share: its session, its last listing, and the pace of the next.
+//!
+//! The server's own pass does all listing. A Cluster's pass that needs a fresh listing takes a [`Ticket`] and
+//! ends, and is woken once there is one. So any number of Clusters share a listing, and none holds a place or
+//! a connection while it waits.
+
+use std::cell::{Cell, Ref, RefCell};
+use std::collections::HashMap;
+use std::rc::Rc;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
+
+use flotilla_controller_kit::{Pass, Signal, backoff};
+use jiff::Timestamp;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use crate::FIRST_RETRY;
+use crate::rancher::{Client, Connection, Directory, Entry, Error};
+
+/// The rest between listings on demand. It doubles while the demand goes on, to gather more of it.
+const SHORTEST_REST: Duration = Duration::from_millis(25);
+const LONGEST_REST: Duration = Duration::from_secs(1);
+/// The least rest for each entry listed. It caps the entries fetched per second, so that a bulk registration
+/// costs bytes in step with its size, and not with its square.
+const REST_PER_ENTRY: Duration = Duration::from_millis(2);
+
+/// How many listings this process has begun, of all servers.
+static LISTINGS: AtomicU64 = AtomicU64::new(0);
+
+/// A claim to a listing that is begun after the ticket was taken.
+#[derive(Clone, Copy, Debug)]
+pub struct Ticket(u64);
+
+#[derive(Hash)]
+enum Subject<'a> {
+    /// A server's availability changed.
+    Availability(&'a str),
+    /// A listing is wanted of this server.
+    Demand(&'a str),
+    /// There is news for the Cluster with this UID.
+    Cluster(&'a str),
+}
+
+/// Whether a server can be used.
+#[derive(Clone)]
+pub enum Availability {
+    /// Its first listing under the present settings has not ended.
+    Unknown,
+    /// It cannot, for this reason.
+    NotReady(String),
+    Ready(Rc<Link>),
+}
+
+struct Slot {
+    /// The UID and generation of the RancherServer that `availability` holds for.
+    version: (Option<String>, Option<i64>),
+    availability: Availability,
+    link: Option<Rc<Link>>,
+}
+
+/// All servers, by name.
+pub struct Links {
+    slots: RefCell<HashMap<String, Slot>>,
+    signal: Signal,
+}
+
+fn name(server: &ObjectMeta) -> &str {
+    server.name.as_deref().unwrap_or_default()
+}
+
+impl Links {
+    pub fn new(signal: Signal) -> Self {
+        Self { slots: RefCell::default(), signal }
+    }
+
+    /// For a Cluster's pass, which runs again when this or the Cluster's entry changes.
+    pub fn availability(&self, pass: &Pass, server: &ObjectMeta, uid: &str) -> Availability {
+        self.signal.listen(pass, Subject::Availability(name(server)));
+        self.signal.listen(pass, Subject::Cluster(uid));
+        let slots = self.slots.borrow();
+        let current = slots.get(name(server)).filter(|slot| slot.version.0 == server.uid && slot.version.1 == server.generation);
+        current.map_or(Availability::Unknown, |slot| slot.availability.clone())
+    }
+
+    /// For the server's pass, which runs again when a listing is wanted. Another connection than the last one
+    /// discards the session and the listing.
+    pub fn connect(&self, pass: &Pass, server: &ObjectMeta, connection: Connection) -> Result<Rc<Link>, String> {
+        self.signal.listen(pass, Subject::Demand(name(server)));
+        let kept = self.slots.borrow().get(name(server)).and_then(|slot| slot.link.clone());
+        if let Some(link) = kept.filter(|link| link.connection == connection) {
+            return Ok(link);
+        }
+        let link = Rc::new(Link {
+            client: Client::new(&connection)?,
+            connection,
+            server: name(server).to_owned(),
+            signal: self.signal.clone(),
+            opened: Timestamp::now(),
+            directory: RefCell::default(),
+            last: RefCell::default(),
+            rest: Cell::new(SHORTEST_REST),
+            waiting: RefCell::default(),
+            claims: RefCell::default(),
+        });
+        let slot = Slot { version: (None, None), availability: Availability::Unknown, link: Some(link.clone()) };
+        self.slots.borrow_mut().insert(name(server).to_owned(), slot);
+        Ok(link)
+    }
+
+    /// Tells the server's Clusters, if it is news.
+    pub fn publish(&self, server: &ObjectMeta, availability: Availability) {
+        let version = (server.uid.clone(), server.generation);
+        let mut slots = self.slots.borrow_mut();
+        let old = slots.remove(name(server));
+        let known = old.as_ref().is_some_and(|old| match (&old.availability, &availability) {
+            _ if old.version != version => false,
+            (Availability::Ready(_), Availability::Ready(_)) => true,
+            (Availability::NotReady(old), Availability::NotReady(new)) => old == new,
+            _ => false,
+        });
+        slots.insert(name(server).to_owned(), Slot { version, availability, link: old.and_then(|old| old.link) });
+        if !known {
+            self.signal.notify(Subject::Availability(name(server)));
+        }
+    }
+
+    /// Has the server listed at once when it can next be called, since what is known will be old by then.
+    pub fn suspend(&self, server: &ObjectMeta) {
+        if let Some(link) = self.slots.borrow().get(name(server)).and_then(|slot| slot.link.as_ref()) {
+            link.last.take();
+        }
+    }
+
+    /// Drops all that is known of a deleted server.
+    pub fn forget(&self, name: &str) {
+        self.slots.borrow_mut().remove(name);
+    }
+}
+
+/// One session with one Rancher, and what it has shown.
+pub struct Link {
+    pub client: Client,
+    connection: Connection,
+    server: String,
+    signal: Signal,
+    opened: Timestamp,
+    directory: RefCell<Directory>,
+    last: RefCell<Option<Attempt>>,
+    rest: Cell<Duration>,
+    /// By Cluster UID.
+    waiting: RefCell<HashMap<String, Ticket>>,
+    /// Names and IDs that a Cluster is taking: its UID, and until when listings may not show the outcome.
+    claims: RefCell<HashMap<String, (String, Timestamp)>>,
+}
+
+/// The last try at listing.
+struct Attempt {
+    begun: Instant,
+    ended: Instant,
+    /// The error, and how many tries in a row have failed.
+    failure: Option<(Error, u32)>,
+}
+
+impl Link {
+    /// When this process began to use the server.
+    pub fn opened(&self) -> Timestamp {
+        self.opened
+    }
+
+    pub fn directory(&self) -> Ref<'_, Directory> {
+        self.directory.borrow()
+    }
+
+    /// Why the last listing failed.
+    pub fn error(&self) -> Option<Error> {
+        Some(self.last.borrow().as_ref()?.failure.as_ref()?.0.clone())
+    }
+
+    /// How long it is until the next listing is due.
+    pub fn due_in(&self, period: Duration) -> Duration {
+        let Some(last) = &*self.last.borrow() else { return Duration::ZERO };
+        let periodic = (last.begun + period).max(last.ended + FIRST_RETRY);
+        let due = match &last.failure {
+            Some((_, failures)) => last.ended + backoff(FIRST_RETRY, *failures, period),
+            None if self.waiting.borrow().is_empty() => periodic,
+            None => {
+                let size = u32::try_from(self.directory().size()).unwrap_or(u32::MAX);
+                periodic.min(last.ended + self.rest.get().max(REST_PER_ENTRY * size))
+            }
+        };
+        due.saturating_duration_since(Instant::now())
+    }
+
+    /// Lists, and wakes the Clusters that waited for it or whose entries changed.
+    pub async fn list(&self) {
+        let (begun, begun_at) = (Instant::now(), Timestamp::now());
+        let serial = LISTINGS.fetch_add(1, Ordering::Relaxed) + 1;
+        let in_a_row = self.last.borrow().as_ref().is_some_and(|last| begun - last.ended < LONGEST_REST * 2);
+        let busy = in_a_row && !self.waiting.borrow().is_empty();
+        self.rest.set(if busy { LONGEST_REST.min(self.rest.get() * 2) } else { SHORTEST_REST });
+
+        let result = self.client.entries().await.map(|entries| {
+            let mut woken = self.directory.borrow_mut().replace(entries, serial, begun_at);
+            woken.extend(self.waiting.borrow_mut().extract_if(|_, ticket| ticket.0 < serial).map(|(uid, _)| uid));
+            self.claims.borrow_mut().retain(|_, (_, until)| begun_at < *until);
+            for uid in &woken {
+                self.signal.notify(Subject::Cluster(uid));
+            }
+        });
+        let failures = self.last.take().and_then(|last| last.failure).map_or(0, |(_, failures)| failures);
+        let failure = result.err().map(|error| (error, failures.saturating_add(1)));
+        self.last.replace(Some(Attempt { begun, ended: Instant::now(), failure }));
+    }
+
+    /// Whether the listing at hand was begun after the ticket was taken.
+    pub fn honours(&self, ticket: Ticket) -> bool {
+        self.directory().serial() > ticket.0
+    }
+
+    /// Asks for a listing, after which the Cluster's pass runs again. `held` is a ticket that is not honoured yet.
+    pub fn request_listing(&self, uid: &str, held: Option<Ticket>) -> Ticket {
+        let ticket = held.unwrap_or(Ticket(LISTINGS.load(Ordering::Relaxed)));
+        let mut waiting = self.waiting.borrow_mut();
+        if waiting.is_empty() {
+            self.signal.notify(Subject::Demand(&self.server));
+        }
+        waiting.insert(uid.to_owned(), ticket);
+        ticket
+    }
+
+    /// Takes in an entry from a reply. `hidden_until` is for a new one, which listings may miss until then.
+    pub fn learn(&self, entry: Entry, hidden_until: Option<Timestamp>) {
+        self.directory.borrow_mut().learn(entry, LISTINGS.load(Ordering::Relaxed), hidden_until);
+    }
+
+    /// Takes in that an entry was deleted.
+    pub fn learn_removed(&self, id: &str) {
+        let entry = self.directory().get(id).cloned();
+        if let Some(entry) = entry {
+            self.learn(Entry { removed: Timestamp::now().to_string(), ..entry }, None);
+        }
+    }
+
+    /// Reserves a name or an ID for one Cluster until a listing is begun at `until`, and tells whether that worked.
+    /// Rancher's own checks are not atomic, so two of our passes must not race for one name or one entry.
+    pub fn claim(&self, what: &str, uid: &str, until: Timestamp) -> bool {
+        let mut claims = self.claims.borrow_mut();
+        let free = claims.get(what).is_none_or(|(holder, _)| holder == uid);
+        if free {
+            claims.insert(what.to_owned(), (uid.to_owned(), until));
+        }
+        free
+    }
+
+    /// Ends a claim whose outcome is known.
+    pub fn release(&self, what: &str) {
+        self.claims.borrow_mut().remove(what);
+    }
+}

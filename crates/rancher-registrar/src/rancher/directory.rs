@@ -1,0 +1,166 @@
+//! What is known of a Rancher's entries: the last complete listing, and on top of it the replies that it is too
+//! old to show.
+
+use std::collections::{BTreeSet, HashMap, HashSet};
+
+use jiff::Timestamp;
+
+use super::Entry;
+
+/// A Rancher's entries, indexed by ID, mark and name.
+#[derive(Debug, Default)]
+pub struct Directory {
+    /// The listing's place in the order in which listings were begun; 0 before the first.
+    serial: u64,
+    begun: Timestamp,
+    entries: HashMap<String, Entry>,
+    by_mark: BTreeSet<(String, String)>,
+    by_name: BTreeSet<(String, String)>,
+    learnt: HashMap<String, Learnt>,
+}
+
+/// Why an entry is known better than the listing knows it.
+#[derive(Debug)]
+struct Learnt {
+    /// The last listing that had been begun when the reply came.
+    serial: u64,
+    /// For a new entry that no listing has shown yet: listings begun before this time may miss it.
+    hidden_until: Option<Timestamp>,
+}
+
+fn ids<'a>(index: &'a BTreeSet<(String, String)>, key: String) -> impl Iterator<Item = &'a String> {
+    index.range((key.clone(), String::new())..).take_while(move |(found, _)| *found == key).map(|(_, id)| id)
+}
+
+impl Directory {
+    /// The place of the listing in the order in which listings were begun.
+    pub fn serial(&self) -> u64 {
+        self.serial
+    }
+
+    /// When the listing was begun.
+    pub fn begun(&self) -> Timestamp {
+        self.begun
+    }
+
+    pub fn size(&self) -> usize {
+        self.entries.len()
+    }
+
+    /// The entry with this ID, be it removed.
+    pub fn get(&self, id: &str) -> Option<&Entry> {
+        self.entries.get(id)
+    }
+
+    /// Whether the entry is known only from the reply to its creation.
+    pub fn is_unlisted(&self, id: &str) -> bool {
+        self.learnt.get(id).is_some_and(|learnt| learnt.hidden_until.is_some())
+    }
+
+    /// The entries, not removed, that bear this Cluster's mark.
+    pub fn marked(&self, uid: &str) -> impl Iterator<Item = &Entry> {
+        ids(&self.by_mark, uid.to_owned()).filter_map(|id| self.entries.get(id))
+    }
+
+    /// An entry, not removed, with this name in any letter case.
+    pub fn named(&self, name: &str) -> Option<&Entry> {
+        ids(&self.by_name, name.to_lowercase()).find_map(|id| self.entries.get(id))
+    }
+
+    /// Takes in a reply that came after listing `serial` was begun. `hidden_until` is for a new entry.
+    pub fn learn(&mut self, entry: Entry, serial: u64, hidden_until: Option<Timestamp>) {
+        let unlisted = !self.entries.contains_key(&entry.id);
+        let before = self.learnt.get(&entry.id).and_then(|learnt| learnt.hidden_until);
+        let hidden_until = before.or(hidden_until.filter(|_| unlisted));
+        self.learnt.insert(entry.id.clone(), Learnt { serial, hidden_until });
+        self.insert(entry);
+    }
+
+    /// Takes in a complete listing, and returns the marks of the entries that it changed.
+    pub fn replace(&mut self, listed: Vec<Entry>, serial: u64, begun: Timestamp) -> HashSet<String> {
+        (self.serial, self.begun) = (serial, begun);
+        let mut listed: HashMap<String, Entry> = listed.into_iter().map(|entry| (entry.id.clone(), entry)).collect();
+        self.learnt.retain(|id, learnt| {
+            if listed.contains_key(id) {
+                learnt.hidden_until = None;
+            }
+            serial <= learnt.serial || learnt.hidden_until.is_some_and(|until| begun < until)
+        });
+
+        let outdated = |id: &&String| !self.learnt.contains_key(*id) && listed.get(*id) != self.entries.get(*id);
+        let changed: HashSet<String> = self.entries.keys().chain(listed.keys()).filter(outdated).cloned().collect();
+        let mut marks = HashSet::new();
+        for id in changed {
+            let (old, new) = (self.remove(&id), listed.remove(&id));
+            marks.extend([&old, &new].into_iter().flatten().filter_map(Entry::mark).map(str::to_owned));
+            if let Some(new) = new {
+                self.insert(new);
+            }
+        }
+        marks
+    }
+
+    fn insert(&mut self, entry: Entry) {
+        self.remove(&entry.id);
+        if !entry.is_removed() {
+            self.by_mark.extend(entry.mark().map(|mark| (mark.to_owned(), entry.id.clone())));
+            self.by_name.insert((entry.name.to_lowercase(), entry.id.clone()));
+        }
+        self.entries.insert(entry.id.clone(), entry);
+    }
+
+    fn remove(&mut self, id: &str) -> Option<Entry> {
+        let old = self.entries.remove(id)?;
+        self.by_mark.remove(&(old.mark().unwrap_or_default().to_owned(), old.id.clone()));
+        self.by_name.remove(&(old.name.to_lowercase(), old.id.clone()));
+        Some(old)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::fixtures::{at, entry, removed};
+
+    fn marks(changed: HashSet<String>) -> Vec<String> {
+        changed.into_iter().collect::<BTreeSet<_>>().into_iter().collect()
+    }
+
+    #[test]
+    fn a_listing_wakes_only_the_owners_of_what_changed() {
+        let mut directory = Directory::default();
+        directory.replace(vec![entry("1", "a"), entry("2", "b"), entry("3", "c")], 1, at(0));
+        let changed = directory.replace(vec![entry("1", "a"), entry("2", "d"), entry("4", "e")], 2, at(60));
+        assert_eq!(marks(changed), ["b", "c", "d", "e"]);
+        assert_eq!((directory.marked("b").count(), directory.marked("d").count()), (0, 1));
+    }
+
+    #[test]
+    fn a_removed_entry_has_neither_owner_nor_name() {
+        let mut directory = Directory::default();
+        directory.replace(vec![entry("1", "a"), removed(entry("2", "a"))], 1, at(0));
+        assert_eq!(directory.marked("a").count(), 1);
+        assert!(directory.named("NAME-1").is_some() && directory.named("name-2").is_none());
+    }
+
+    #[test]
+    fn a_reply_outranks_a_listing_begun_before_it() {
+        let mut directory = Directory::default();
+        directory.learn(entry("1", "new"), 2, None);
+        directory.replace(vec![entry("1", "old")], 2, at(0));
+        assert_eq!(directory.get("1").unwrap().mark(), Some("new"));
+        directory.replace(vec![entry("1", "later")], 3, at(1));
+        assert_eq!(directory.get("1").unwrap().mark(), Some("later"));
+    }
+
+    #[test]
+    fn a_new_entry_may_stay_hidden_for_a_while_but_not_vanish_once_listed() {
+        let mut directory = Directory::default();
+        directory.learn(entry("1", "a"), 1, Some(at(60)));
+        directory.learn(entry("2", "b"), 1, Some(at(60)));
+        directory.replace(vec![entry("2", "b")], 2, at(58));
+        assert!(directory.is_unlisted("1") && !directory.is_unlisted("2"));
+        assert_eq!(marks(directory.replace(vec![], 3, at(59))), ["b"]);
+        assert_eq!(marks(directory.replace(vec![], 4, at(60))), ["a"]);
+    }
+}
