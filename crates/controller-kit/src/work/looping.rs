@@ -36,6 +36,7 @@ pub enum Next {
 /// Names the keys that an object matters to.
 pub type Mapper = fn(&Value) -> Vec<Key>;
 
+type Observer = Box<dyn Fn(Option<&Failure>)>;
 type Body = Box<dyn for<'a> Fn(&'a Pass) -> LocalBoxFuture<'a, Result<Next, Failure>>>;
 
 /// How a loop is run. Start it with [`run`](Self::run), or with [`reconcile`](Self::reconcile) for a kind
@@ -50,6 +51,7 @@ pub struct Loop {
     coalesce: Duration,
     reruns_after_writes: bool,
     needs_lease: bool,
+    observer: Option<Observer>,
 }
 
 /// A running loop.
@@ -75,6 +77,7 @@ impl Loop {
             coalesce: Duration::ZERO,
             reruns_after_writes: true,
             needs_lease: true,
+            observer: None,
         }
     }
 
@@ -121,6 +124,11 @@ impl Loop {
     /// Runs, and may write, on replicas that do not hold the Lease.
     pub fn on_every_replica(self) -> Self {
         Self { needs_lease: false, ..self }
+    }
+
+    /// Calls `observer` after each pass, with its failure if that counts as an error.
+    pub fn observe(self, observer: impl Fn(Option<&Failure>) + 'static) -> Self {
+        Self { observer: Some(Box::new(observer)), ..self }
     }
 
     /// Starts the loop; call it while setting up. Passes begin once the caches are warm and the Lease is held.
@@ -238,10 +246,12 @@ impl Runner {
         }
         self.kit.wakes.unsubscribe(before.topics.iter().copied().filter(|t| !record.topics.contains(t)), work);
 
+        let again = record.again.unwrap_or(Duration::MAX);
         let memory = remember(before, record, result.as_ref().err());
+        let delay = self.delay(&result, &memory).map(|delay| delay.min(again));
         let coalesce = self.settings.coalesce;
         let rest = (took * 4).clamp(coalesce, coalesce * 10);
-        self.queue.finish(work.slot, Sequel { delay: self.delay(&result, &memory), rest, expected, memory });
+        self.queue.finish(work.slot, Sequel { delay, rest, expected, memory });
     }
 
     fn delay(&self, result: &Result<Next, Failure>, memory: &Memory) -> Option<Duration> {
@@ -280,6 +290,9 @@ impl Runner {
         };
         if outcome == "error" {
             metrics.errors.get_or_create(&controller).inc();
+        }
+        if let Some(observer) = &self.settings.observer {
+            observer(result.as_ref().err().filter(|_| outcome == "error"));
         }
         metrics.passes.get_or_create(&labels([("controller", name), ("result", outcome)])).inc();
         metrics.pass_time.get_or_create(&controller).observe(took.as_secs_f64());

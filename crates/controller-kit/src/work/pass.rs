@@ -47,6 +47,7 @@ pub(crate) struct Record {
     pub written: BTreeSet<Revision>,
     /// Those of its writes that tell a further pass nothing.
     pub bookkeeping: BTreeSet<Revision>,
+    pub again: Option<Duration>,
 }
 
 /// A pass: the handle through which a controller reads caches, writes and raises Events.
@@ -93,6 +94,12 @@ impl Pass {
     pub fn count_object(&self, kind: &str, ready: ConditionStatus) {
         let gauge = self.kit.metrics.objects.get_or_create_owned(&labels([("kind", kind), ("ready", ready.as_str())]));
         self.record.lock().counted.push(Counted::new(gauge));
+    }
+
+    /// Runs again after this long at the latest, however this pass ends.
+    pub fn again_after(&self, delay: Duration) {
+        let again = &mut self.record.lock().again;
+        *again = Some(again.map_or(delay, |sooner| sooner.min(delay)));
     }
 
     /// Waits for something that may be slow. Past 100 ms this pass stops counting towards `--concurrency`, so

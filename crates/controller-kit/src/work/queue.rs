@@ -11,6 +11,7 @@ use tokio::time::Instant;
 
 use super::pass::Memory;
 use super::wake::Revision;
+use crate::metrics::Counted;
 use crate::object::Key;
 
 pub(crate) struct Queue {
@@ -33,6 +34,8 @@ struct Item {
     phase: Phase,
     /// Wakes before this time are gathered into one pass at it.
     not_before: Instant,
+    /// Counts it in the queue's depth from a wake until its turn.
+    due: Option<Counted>,
     memory: Memory,
 }
 
@@ -102,14 +105,14 @@ impl Queue {
     pub fn take(&self) -> Option<Turn> {
         let mut state = self.state.lock();
         let slot = state.ready.pop_front()?;
-        state.depth.dec();
         let item = state.items.get_mut(&slot)?;
+        item.due = None;
         item.phase = Phase::Running { missed: Vec::new() };
         Some(Turn { slot, key: item.key.clone(), memory: std::mem::take(&mut item.memory) })
     }
 
     pub fn finish(&self, slot: u32, sequel: Sequel) {
-        let mut state = self.state.lock();
+        let state = &mut *self.state.lock();
         let Some(item) = state.items.get_mut(&slot) else { return };
         let Phase::Running { missed } = &item.phase else { return };
         let woken = missed.iter().any(|revision| !sequel.expected.contains(revision));
@@ -122,6 +125,7 @@ impl Queue {
         let now = Instant::now();
         item.not_before = now + sequel.rest;
         item.memory = sequel.memory;
+        item.due = woken.then(|| Counted::new(state.depth.clone()));
         state.schedule(slot, now + delay);
         self.changed.notify_one();
     }
@@ -133,7 +137,7 @@ impl State {
             self.next_slot = self.next_slot.wrapping_add(1);
         }
         let (slot, key, now) = (self.next_slot, Arc::new(key.clone()), Instant::now());
-        let item = Item { key: key.clone(), phase: Phase::Idle { until: now }, not_before: now, memory: Memory::default() };
+        let item = Item { key: key.clone(), phase: Phase::Idle { until: now }, not_before: now, due: None, memory: Memory::default() };
         self.slots.insert(key, slot);
         self.items.insert(slot, Box::new(item));
         slot
@@ -148,6 +152,7 @@ impl State {
             Phase::Idle { until } => {
                 let at = item.not_before.min(*until);
                 self.timers.remove(&(*until, slot));
+                item.due.get_or_insert_with(|| Counted::new(self.depth.clone()));
                 self.schedule(slot, at);
             }
         }
@@ -158,7 +163,7 @@ impl State {
         if at <= Instant::now() {
             item.phase = Phase::Ready;
             self.ready.push_back(slot);
-            self.depth.inc();
+            item.due.get_or_insert_with(|| Counted::new(self.depth.clone()));
         } else {
             item.phase = Phase::Idle { until: at };
             self.timers.insert((at, slot));
