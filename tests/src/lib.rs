@@ -1,1 +1,4 @@
-//! Tests that span controllers.
+//! What spans the controllers: the demo, the fault trials and the benchmarks, and what each controller supplies to them.
+
+pub mod scenario;
+pub mod scenarios;

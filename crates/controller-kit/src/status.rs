@@ -153,10 +153,7 @@ impl<S: Serialize> StatusOf<S> {
     /// Takes note of a write that this pass made to the object itself, given its reply. It spares the next
     /// save a conflict.
     pub fn follow(&mut self, written: &Value) {
-        let meta = metadata_of(written);
-        if meta.uid == self.object.meta.uid && written["status"] == self.object.status {
-            self.object.meta = ObjectMeta { generation: self.object.meta.generation, ..meta };
-        }
+        self.object.follow(written);
     }
 
     /// Stores the status now if it differs, as is needed to record something before creating it.
@@ -188,6 +185,13 @@ fn conditions_of(status: &Value) -> Vec<Condition> {
 }
 
 impl Stored {
+    fn follow(&mut self, written: &Value) {
+        let meta = metadata_of(written);
+        if meta.uid == self.meta.uid && written["status"] == self.status {
+            self.meta = ObjectMeta { generation: self.meta.generation, ..meta };
+        }
+    }
+
     async fn store(&mut self, pass: &Pass, wanted: Value) -> Result<(), Failure> {
         let Some(patch) = difference(&self.status, &self.known, &wanted) else { return Ok(()) };
         let key = Key::of(&self.meta);

@@ -24,7 +24,6 @@ mod superset;
 mod tls;
 mod wait;
 
-pub mod scenarios;
 pub mod stand_ins;
 pub mod tools;
 pub mod upstream;

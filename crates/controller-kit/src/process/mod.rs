@@ -61,7 +61,7 @@ impl<A> Process<A> {
     pub fn run(self, set_up: impl FnOnce(&Kit, A) -> Result<(), SetupError>) -> ExitCode {
         let name = self.name.clone();
         logging::start(self.options.log_format);
-        let _ = rustls::crypto::ring::default_provider().install_default();
+        let _ = crate::crypto_provider().install_default();
         let outcome = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(SetupError::from).and_then(|runtime| {
             let outcome = tokio::task::LocalSet::new().block_on(&runtime, self.serve(set_up));
             runtime.shutdown_background();

@@ -1,1 +1,0 @@
-//! What each controller supplies to the demo, the fault trials and the benchmarks.

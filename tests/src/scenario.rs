@@ -1,0 +1,108 @@
+//! What a controller supplies to the demo, the fault trials and the benchmarks.
+//!
+//! Each constructor gets a control plane with the controller's CRDs and RBAC installed, starts whatever stand-ins it
+//! needs, and keeps them alive in the value that it returns.
+
+use flotilla_test_kit::{ControlPlane, Controller, Launch};
+use serde_json::Value;
+
+/// One controller's part in everything that is shared.
+pub struct Scenario {
+    /// The controller's binary.
+    pub name: &'static str,
+    /// Prepares its part of the demo.
+    pub demo: fn(&ControlPlane) -> Box<dyn Demo>,
+    /// Prepares one fault trial. It runs a thousand times, so keep what is slow to start in a `static`.
+    pub story: fn(&ControlPlane) -> Box<dyn Story>,
+    /// Prepares a benchmark.
+    pub workload: fn(&ControlPlane) -> Box<dyn Workload>,
+    /// The size of its benchmark unless one is asked for.
+    pub size: usize,
+}
+
+/// Adds a scenario's own flags and environment to the controller.
+pub trait Configure {
+    /// Most need none.
+    fn configure<'a>(&self, launch: Launch<'a>) -> Launch<'a> {
+        launch
+    }
+}
+
+/// A controller's part of the demo. All five run at once on one control plane, with a controller manager.
+pub trait Demo: Configure {
+    /// Applies `deploy/examples/<name>/`, waits for the outcome, and tells what it read back from the API server.
+    fn play(&mut self, plane: &ControlPlane) -> Account;
+}
+
+/// What the demo prints about one controller. Lines should fit in 100 columns.
+#[derive(Default)]
+pub struct Account {
+    /// What was applied.
+    pub went_in: Vec<String>,
+    /// What the controller made of it.
+    pub came_out: Vec<String>,
+    /// Which parts were not the real thing.
+    pub stand_ins: Vec<String>,
+    /// One or two `kubectl` lines to try.
+    pub to_try: Vec<String>,
+}
+
+/// A few inputs that can be changed at will, and what must come of them.
+///
+/// The plain trial is `set(0)`, `set(1)`, `remove`. A random walk makes these calls in any order, at times without
+/// waiting in between, so the outcome must depend on the last call alone.
+pub trait Story: Configure {
+    /// How many specs there are; at least 3. Going from 0 to 1 should create, change and delete something.
+    fn specs(&self) -> usize;
+
+    /// Makes the inputs those of a spec, whatever they were. It does not wait for the controller. It is not called
+    /// after a `remove` until `observe` has succeeded.
+    fn set(&mut self, plane: &ControlPlane, spec: usize);
+
+    /// Deletes the primary objects, and does not wait.
+    fn remove(&mut self, plane: &ControlPlane);
+
+    /// Acts as a stranger, if the story has a way to: replaces an object that going from spec 0 to spec 1 deletes
+    /// with somebody else's of the same name. From then on `invariant` must insist that it survives, and `observe`
+    /// must leave it out. It is called once spec 0 has settled, and only `set(1)` and `remove` follow.
+    fn usurp(&mut self, _plane: &ControlPlane) -> bool {
+        false
+    }
+
+    /// `Err` with what is missing until the world is what the last call asks for. Then all that the controller made,
+    /// without what differs from run to run (UIDs, times, random names, keys), to compare with an undisturbed run.
+    fn observe(&mut self, plane: &ControlPlane) -> Result<Value, String>;
+
+    /// What must hold at every moment, such as that an object which all specs want keeps its UID, and that nothing
+    /// exists twice. It is asked between steps and while waiting.
+    fn invariant(&mut self, plane: &ControlPlane) -> Result<(), String>;
+
+    /// The kinds that are left to the garbage collector. Trials run no controller manager, and delete objects of
+    /// these kinds themselves once all their owners are gone.
+    fn collected(&self) -> &'static [&'static str] {
+        &[]
+    }
+}
+
+/// The label that puts each primary object of a workload into shard `"0"`, `"1"` or `"2"`.
+pub const SHARD_LABEL: &str = "example.flotilla.dev/shard";
+
+/// A benchmark's load. No controller manager runs.
+pub trait Workload: Configure {
+    /// Creates all inputs, before the controller starts. Primary objects get [`SHARD_LABEL`], in turn.
+    fn populate(&mut self, plane: &ControlPlane, size: usize);
+
+    /// Puts stand-ins back as `populate` left them; the control plane has been rewound to that point.
+    fn rewind(&mut self) {}
+
+    /// `Err` with what is missing unless everything has been made. It is asked only when the controller looks idle.
+    fn converged(&self, plane: &ControlPlane) -> Result<(), String>;
+
+    /// Makes the `round`th small change, and returns a cheap test for its effect.
+    fn change<'a>(&'a mut self, plane: &'a ControlPlane, round: usize) -> Box<dyn Fn() -> bool + 'a>;
+
+    /// Figures of the controller's own, as label and value, such as the cost of a status-only change.
+    fn extras(&mut self, _plane: &ControlPlane, _controller: &Controller) -> Vec<(String, String)> {
+        Vec::new()
+    }
+}
