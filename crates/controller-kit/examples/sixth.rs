@@ -6,7 +6,8 @@ use flotilla_api_types::condition::Condition;
 use flotilla_api_types::install::{Install, READ, rule};
 use flotilla_api_types::stand_in;
 use flotilla_controller_kit::{
-    Cache, Done, Event, Failure, Key, Kind, Loop, NoArgs, Pass, Program, Reconciler, StatusOf, Watch, Write,
+    Cache, Done, Event, Failure, Key, Kind, Loop, NoArgs, Pass, Program, Reconciler, StatusOf,
+    Watch, Write,
 };
 use k8s_openapi::api::core::v1::ConfigMap;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
@@ -41,9 +42,14 @@ fn greetings() -> Kind {
 fn plan(greeting: &Greeting, live: Option<&Value>) -> Result<Value, Failure> {
     let (meta, owner) = (&greeting.metadata, greetings().controller(&greeting.metadata));
     if live.is_some_and(|live| live["metadata"]["ownerReferences"][0]["uid"] != *owner.uid) {
-        return Err(Failure::stall("Conflict", "Somebody else's ConfigMap has this name; rename one of them").announced());
+        return Err(Failure::stall(
+            "Conflict",
+            "Somebody else's ConfigMap has this name; rename one of them",
+        )
+        .announced());
     }
-    let metadata = json!({"namespace": meta.namespace, "name": meta.name, "ownerReferences": [owner]});
+    let metadata =
+        json!({"namespace": meta.namespace, "name": meta.name, "ownerReferences": [owner]});
     Ok(json!({"metadata": metadata, "data": {"text": greeting.spec.text}}))
 }
 
@@ -55,11 +61,20 @@ impl Reconciler for Greeter {
     type Object = Greeting;
     type Status = Status;
 
-    async fn reconcile(&self, pass: &Pass, greeting: &Greeting, _: &mut StatusOf<Status>) -> Result<Done, Failure> {
+    async fn reconcile(
+        &self,
+        pass: &Pass,
+        greeting: &Greeting,
+        _: &mut StatusOf<Status>,
+    ) -> Result<Done, Failure> {
         let live = self.maps.get(pass, &Key::of(&greeting.metadata))?;
         let write = Write::apply(&Kind::of::<ConfigMap>(), plan(greeting, live.as_ref())?);
         if pass.ensure(write, live.as_ref()).await?.written().is_some() {
-            pass.event(Event::normal(greetings().reference(&greeting.metadata), "Synced", "Wrote the ConfigMap"));
+            pass.event(Event::normal(
+                greetings().reference(&greeting.metadata),
+                "Synced",
+                "Wrote the ConfigMap",
+            ));
         }
         Ok(Done::ready("Synced", "The ConfigMap holds the text"))
     }

@@ -122,7 +122,10 @@ impl ApiError {
     }
 
     fn causes(&self) -> impl Iterator<Item = &kube::core::response::StatusCause> {
-        self.status().and_then(|status| status.details.as_ref()).into_iter().flat_map(|details| &details.causes)
+        self.status()
+            .and_then(|status| status.details.as_ref())
+            .into_iter()
+            .flat_map(|details| &details.causes)
     }
 }
 
@@ -139,7 +142,11 @@ pub fn error_chain(error: &dyn std::error::Error) -> String {
 }
 
 impl Api {
-    pub(crate) fn new(mut config: kube::Config, deadline: Duration, requests: Counters) -> Result<Self, ApiError> {
+    pub(crate) fn new(
+        mut config: kube::Config,
+        deadline: Duration,
+        requests: Counters,
+    ) -> Result<Self, ApiError> {
         // The loop retries, and each call has a deadline of its own.
         config.default_retry = false;
         config.read_timeout = None;
@@ -158,7 +165,11 @@ impl Api {
     }
 
     /// Reads one object from the server. `None` means that the server said it does not exist.
-    pub async fn get<K: DeserializeOwned>(&self, kind: &Kind, key: &Key) -> Result<Option<K>, ApiError> {
+    pub async fn get<K: DeserializeOwned>(
+        &self,
+        kind: &Kind,
+        key: &Key,
+    ) -> Result<Option<K>, ApiError> {
         let read = async { self.read(&kind.path(key).ok_or_else(Cause::unnameable)?).await };
         match read.await.map_err(|cause| cause.during(format!("read {} {key}", kind.kind))) {
             Err(error) if error.is_absent() => Ok(None),
@@ -167,13 +178,21 @@ impl Api {
     }
 
     /// Lists one namespace, or all if it is empty, from the server. `labels` is a selector and may be empty.
-    pub async fn list<K: DeserializeOwned>(&self, kind: &Kind, namespace: &str, labels: &str) -> Result<Vec<K>, ApiError> {
+    pub async fn list<K: DeserializeOwned>(
+        &self,
+        kind: &Kind,
+        namespace: &str,
+        labels: &str,
+    ) -> Result<Vec<K>, ApiError> {
         #[derive(Deserialize)]
         struct List<K> {
             items: Option<Vec<K>>,
         }
         let path = format!("{}?labelSelector={}", kind.collection(namespace), escape(labels));
-        let list: List<K> = self.read(&path).await.map_err(|cause| cause.during(format!("list {}", kind.resource())))?;
+        let list: List<K> = self
+            .read(&path)
+            .await
+            .map_err(|cause| cause.during(format!("list {}", kind.resource())))?;
         Ok(list.items.unwrap_or_default())
     }
 
@@ -183,27 +202,39 @@ impl Api {
     }
 
     async fn read<K: DeserializeOwned>(&self, path: &str) -> Result<K, Cause> {
-        let reply = self.call(Request::get(path).header(header::ACCEPT, "application/json"), Vec::new()).await?;
+        let reply = self
+            .call(Request::get(path).header(header::ACCEPT, "application/json"), Vec::new())
+            .await?;
         serde_json::from_slice(&reply).map_err(Cause::malformed)
     }
 
     /// Sends a request and reads the whole reply.
-    pub(crate) async fn call(&self, request: http::request::Builder, body: Vec<u8>) -> Result<Bytes, Cause> {
+    pub(crate) async fn call(
+        &self,
+        request: http::request::Builder,
+        body: Vec<u8>,
+    ) -> Result<Bytes, Cause> {
         let until = tokio::time::Instant::now() + self.deadline;
         let body = self.open(request, body).await?;
         tokio::time::timeout_at(until, collect(body)).await.unwrap_or_else(|_| Err(self.late()))
     }
 
     /// Sends a request and returns the body of a successful reply, still unread.
-    pub(crate) async fn open(&self, request: http::request::Builder, body: Vec<u8>) -> Result<Body, Cause> {
-        let request = request.body(Body::from(body)).map_err(|error| Cause::Invalid(error.to_string()))?;
+    pub(crate) async fn open(
+        &self,
+        request: http::request::Builder,
+        body: Vec<u8>,
+    ) -> Result<Body, Cause> {
+        let request =
+            request.body(Body::from(body)).map_err(|error| Cause::Invalid(error.to_string()))?;
         let method = request.method().to_string();
         let until = tokio::time::Instant::now() + self.deadline;
         let reply = match tokio::time::timeout_at(until, self.client.send(request)).await {
             Ok(reply) => reply.map_err(|error| Cause::Unanswered(error_chain(&error))),
             Err(_) => Err(self.late()),
         };
-        let code = reply.as_ref().map_or("<error>".to_owned(), |reply| reply.status().as_str().to_owned());
+        let code =
+            reply.as_ref().map_or("<error>".to_owned(), |reply| reply.status().as_str().to_owned());
         self.requests.get_or_create(&vec![("code", code), ("method", method)]).inc();
         self.note_outage(reply.as_ref().err());
 
@@ -211,7 +242,11 @@ impl Api {
         if head.status.is_success() {
             return Ok(body);
         }
-        let body = tokio::time::timeout_at(until, collect(body)).await.ok().and_then(Result::ok).unwrap_or_default();
+        let body = tokio::time::timeout_at(until, collect(body))
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .unwrap_or_default();
         let mut status: Status = serde_json::from_slice(&body).unwrap_or_default();
         status.code = head.status.as_u16();
         status.message = match status.message.as_str() {
@@ -228,7 +263,9 @@ impl Api {
     fn note_outage(&self, cause: Option<&Cause>) {
         let Some((server, down)) = self.outage.as_deref() else { return };
         match (down.swap(cause.is_some(), Ordering::Relaxed), cause) {
-            (false, Some(cause)) => tracing::error!("cannot reach the API server at {server}, will keep trying: {cause}"),
+            (false, Some(cause)) => tracing::error!(
+                "cannot reach the API server at {server}, will keep trying: {cause}"
+            ),
             (true, None) => tracing::info!("the API server answers again"),
             _ => {}
         }

@@ -38,18 +38,29 @@ struct Answer {
 impl Pass {
     /// The kind of this name in this API version. If it is not served, the pass runs again once it is.
     pub async fn resolve(&self, api_version: &str, kind: &str) -> Result<Kind, Unreadable> {
-        let found = self.discover(Question::Version(api_version.to_owned()), group_of(api_version), kind).await?;
+        let found = self
+            .discover(Question::Version(api_version.to_owned()), group_of(api_version), kind)
+            .await?;
         found.into_iter().next().ok_or_else(|| Unreadable::not_served(api_version, kind))
     }
 
     /// Every served version of a kind, the server's preferred one first; empty if there is none. The pass runs
     /// again when that changes.
     pub async fn resolve_versions(&self, group: &str, kind: &str) -> Result<Vec<Kind>, Unreadable> {
-        let question = if group.is_empty() { Question::Version("v1".into()) } else { Question::Group(group.into()) };
+        let question = if group.is_empty() {
+            Question::Version("v1".into())
+        } else {
+            Question::Group(group.into())
+        };
         self.discover(question, group, kind).await
     }
 
-    async fn discover(&self, question: Question, group: &str, kind: &str) -> Result<Vec<Kind>, Unreadable> {
+    async fn discover(
+        &self,
+        question: Question,
+        group: &str,
+        kind: &str,
+    ) -> Result<Vec<Kind>, Unreadable> {
         // The group of a CRD has a dot.
         let stamp = if group.contains('.') {
             let crds = self.kit.crds();
@@ -62,19 +73,32 @@ impl Pass {
         let slot = self.kit.discovery.0.lock().entry(question.clone()).or_default().clone();
         let mut known = self.patiently(slot.lock()).await;
 
-        let named = |answer: &Answer| answer.kinds.iter().filter(|found| found.kind == kind).cloned().collect::<Vec<_>>();
-        let since = known.as_ref().filter(|answer| answer.crds.0 == stamp).map(|answer| answer.crds.1);
-        let patience = |answer: &Answer| match (is_watched, stamp.is_some() && answer.asked < answer.crds.1 + LAG) {
+        let named = |answer: &Answer| {
+            answer.kinds.iter().filter(|found| found.kind == kind).cloned().collect::<Vec<_>>()
+        };
+        let since =
+            known.as_ref().filter(|answer| answer.crds.0 == stamp).map(|answer| answer.crds.1);
+        let patience = |answer: &Answer| match (
+            is_watched,
+            stamp.is_some() && answer.asked < answer.crds.1 + LAG,
+        ) {
             (false, _) => MAX_BACKOFF,
             (true, true) => RIPPLE,
             (true, false) => self.kit.options.resync / 2,
         };
-        let holds = |answer: &Answer| since.is_some() && (!named(answer).is_empty() || answer.asked.elapsed() < patience(answer));
+        let holds = |answer: &Answer| {
+            since.is_some()
+                && (!named(answer).is_empty() || answer.asked.elapsed() < patience(answer))
+        };
         let answer = match known.take_if(|answer| holds(answer)) {
             Some(answer) => answer,
             None => {
                 let asked = Instant::now();
-                Answer { kinds: self.patiently(self.ask(&question)).await?, asked, crds: (stamp, since.unwrap_or(asked)) }
+                Answer {
+                    kinds: self.patiently(self.ask(&question)).await?,
+                    asked,
+                    crds: (stamp, since.unwrap_or(asked)),
+                }
             }
         };
         let found = named(&answer);
@@ -90,17 +114,21 @@ impl Pass {
         let versions = match question {
             Question::Version(api_version) => vec![api_version.clone()],
             Question::Group(group) => {
-                let group: APIGroup = or_empty(api.get_path(&format!("/apis/{}", escape(group))).await)?;
+                let group: APIGroup =
+                    or_empty(api.get_path(&format!("/apis/{}", escape(group))).await)?;
                 let mut versions = group.versions;
                 versions.sort_by_key(|version| Some(version) != group.preferred_version.as_ref());
                 versions.into_iter().map(|version| version.group_version).collect()
             }
         };
         let mut kinds = Vec::new();
-        let is_plain = |api_version: &&String| api_version.split('/').all(|part| !matches!(part, "" | "." | ".."));
+        let is_plain = |api_version: &&String| {
+            api_version.split('/').all(|part| !matches!(part, "" | "." | ".."))
+        };
         for api_version in versions.iter().filter(is_plain) {
             let list: APIResourceList = or_empty(api.get_path(&api_root(api_version)).await)?;
-            let resources = list.resources.into_iter().filter(|resource| !resource.name.contains('/'));
+            let resources =
+                list.resources.into_iter().filter(|resource| !resource.name.contains('/'));
             kinds.extend(resources.map(|resource| Kind {
                 api_version: api_version.clone(),
                 kind: resource.kind,

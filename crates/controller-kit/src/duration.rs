@@ -75,7 +75,14 @@ mod tests {
 
     #[test]
     fn reads_what_go_reads() {
-        for (text, millis) in [("0", 0), ("0s", 0), ("2m17s", 137_000), ("1.5h", 5_400_000), (".5s", 500), ("1.s", 1000)] {
+        for (text, millis) in [
+            ("0", 0),
+            ("0s", 0),
+            ("2m17s", 137_000),
+            ("1.5h", 5_400_000),
+            (".5s", 500),
+            ("1.s", 1000),
+        ] {
             assert_eq!(parse(text), Ok(Duration::from_millis(millis)), "{text}");
         }
         for text in ["", "5", "s", "-1s", "1d", "1 s", "1..2s", ".s", "1s2", "1S"] {

@@ -40,12 +40,26 @@ pub struct Event {
 
 impl Event {
     /// An Event of type `Normal`. The note is cut to 1 kB, and must hold no secret.
-    pub fn normal(regarding: ObjectReference, reason: impl Into<String>, note: impl AsRef<str>) -> Self {
-        Self { regarding, warning: false, reason: reason.into(), note: shorten(note.as_ref(), 1024), once: false }
+    pub fn normal(
+        regarding: ObjectReference,
+        reason: impl Into<String>,
+        note: impl AsRef<str>,
+    ) -> Self {
+        Self {
+            regarding,
+            warning: false,
+            reason: reason.into(),
+            note: shorten(note.as_ref(), 1024),
+            once: false,
+        }
     }
 
     /// An Event of type `Warning`.
-    pub fn warning(regarding: ObjectReference, reason: impl Into<String>, note: impl AsRef<str>) -> Self {
+    pub fn warning(
+        regarding: ObjectReference,
+        reason: impl Into<String>,
+        note: impl AsRef<str>,
+    ) -> Self {
         Self { warning: true, ..Self::normal(regarding, reason, note) }
     }
 
@@ -56,14 +70,23 @@ impl Event {
     }
 
     fn fingerprint(&self) -> String {
-        sha256_hex(json!([self.regarding.uid, self.regarding.name, self.reason, self.note]).to_string())
+        sha256_hex(
+            json!([self.regarding.uid, self.regarding.name, self.reason, self.note]).to_string(),
+        )
     }
 
     fn key(&self, suffix: &str) -> Key {
         let name = self.regarding.name.as_deref().unwrap_or_default().to_ascii_lowercase();
-        let stem: String = name.chars().map(|c| if c.is_ascii_alphanumeric() { c } else { '-' }).take(200).collect();
+        let stem: String = name
+            .chars()
+            .map(|c| if c.is_ascii_alphanumeric() { c } else { '-' })
+            .take(200)
+            .collect();
         let name = format!("{}.{suffix}", stem.trim_matches('-'));
-        Key::new(self.regarding.namespace.as_deref().filter(|n| !n.is_empty()).unwrap_or("default"), name.trim_start_matches('.'))
+        Key::new(
+            self.regarding.namespace.as_deref().filter(|n| !n.is_empty()).unwrap_or("default"),
+            name.trim_start_matches('.'),
+        )
     }
 }
 
@@ -75,22 +98,34 @@ pub(crate) struct Events {
 
 impl Events {
     pub fn new(metrics: &Metrics, concurrency: usize) -> Arc<Self> {
-        let waiting = metrics.depth.get_or_create_owned(&labels([("controller", "events"), ("name", "events")]));
-        Arc::new(Self { waiting, turn: tokio::sync::Mutex::default(), places: Semaphore::new(concurrency) })
+        let waiting = metrics
+            .depth
+            .get_or_create_owned(&labels([("controller", "events"), ("name", "events")]));
+        Arc::new(Self {
+            waiting,
+            turn: tokio::sync::Mutex::default(),
+            places: Semaphore::new(concurrency),
+        })
     }
 }
 
 impl Pass {
     /// Raises an Event, and logs it. Shadow mode does neither.
     pub fn event(&self, event: Event) {
-        if (event.once && !self.note(hash(("event", event.fingerprint())))) || self.kit.is_shadow() {
+        if (event.once && !self.note(hash(("event", event.fingerprint())))) || self.kit.is_shadow()
+        {
             return;
         }
         let (kind, name) = (event.regarding.kind.as_deref(), event.regarding.name.as_deref());
         tracing::info!(reason = event.reason, kind, name, "{}", event.note);
         if self.kit.events.waiting.get() < MAX_WAITING {
             let waiting = Counted::new(self.kit.events.waiting.clone());
-            let sending = Sending { kit: self.kit.clone(), event, at: jiff::Timestamp::now(), after_start: !self.before.has_run };
+            let sending = Sending {
+                kit: self.kit.clone(),
+                event,
+                at: jiff::Timestamp::now(),
+                after_start: !self.before.has_run,
+            };
             self.kit.passes.spawn(sending.run(Instant::now() + MAX_DELAY, waiting));
         }
     }
@@ -107,7 +142,11 @@ impl Sending {
     async fn run(self, due: Instant, _waiting: Counted) {
         let (kit, events) = (&self.kit, &self.kit.events);
         let turn = events.turn.lock().await;
-        while kit.wakes.has_backlog() && Instant::now() < due && events.waiting.get() < MAX_YIELDING && !kit.stop.is_cancelled() {
+        while kit.wakes.has_backlog()
+            && Instant::now() < due
+            && events.waiting.get() < MAX_YIELDING
+            && !kit.stop.is_cancelled()
+        {
             sleep(Duration::from_millis(20)).await;
         }
         let _place = events.places.acquire().await;
@@ -122,7 +161,8 @@ impl Sending {
         let kind = Kind::namespaced("events.k8s.io/v1", "Event", "events");
         if self.event.once {
             let key = self.event.key(&self.event.fingerprint()[..16]);
-            let stored = || async { self.kit.api().get::<serde::de::IgnoredAny>(&kind, &key).await };
+            let stored =
+                || async { self.kit.api().get::<serde::de::IgnoredAny>(&kind, &key).await };
             if self.after_start && matches!(stored().await, Ok(Some(_))) {
                 return Ok(());
             }
@@ -132,7 +172,11 @@ impl Sending {
                 result => return result,
             }
         }
-        self.create(&kind, &self.event.key(&format!("{:x}{:04x}", self.at.as_microsecond(), fastrand::u16(..)))).await
+        self.create(
+            &kind,
+            &self.event.key(&format!("{:x}{:04x}", self.at.as_microsecond(), fastrand::u16(..))),
+        )
+        .await
     }
 
     async fn create(&self, kind: &Kind, key: &Key) -> Result<(), Cause> {
@@ -155,11 +199,19 @@ impl Sending {
             if !kit.lease.is_held() {
                 return Ok(());
             }
-            kit.metrics.writes.get_or_create(&labels([("kind", "Event"), ("verb", "create")])).inc();
-            let request = Request::post(kind.collection(&key.namespace)).header(header::CONTENT_TYPE, "application/json");
+            kit.metrics
+                .writes
+                .get_or_create(&labels([("kind", "Event"), ("verb", "create")]))
+                .inc();
+            let request = Request::post(kind.collection(&key.namespace))
+                .header(header::CONTENT_TYPE, "application/json");
             tries += 1;
             match kit.api().call(request, body.to_string().into_bytes()).await {
-                Err(cause) if tries < TRIES && !kit.stop.is_cancelled() && cause.code().is_none_or(|code| code == 429 || code >= 500) => {
+                Err(cause)
+                    if tries < TRIES
+                        && !kit.stop.is_cancelled()
+                        && cause.code().is_none_or(|code| code == 429 || code >= 500) =>
+                {
                     sleep(backoff(Duration::from_millis(250), tries, MAX_BACKOFF)).await;
                 }
                 Err(cause) if tries > 1 && cause.code() == Some(409) => return Ok(()),

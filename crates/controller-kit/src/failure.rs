@@ -34,7 +34,14 @@ pub(crate) enum Class {
 
 impl Failure {
     fn new(class: Class, reason: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { reason: reason.into(), message: message.into(), class, stalled: false, announced: false, after: None }
+        Self {
+            reason: reason.into(),
+            message: message.into(),
+            class,
+            stalled: false,
+            announced: false,
+            after: None,
+        }
     }
 
     /// Something that may go away by itself. Tried again with backoff; sets `Reconciling`.
@@ -100,7 +107,8 @@ impl Failure {
 /// Reason `SyncFailed`.
 impl From<ApiError> for Failure {
     fn from(error: ApiError) -> Self {
-        let class = if error.is_stale() || error.is_outage() { Class::Hiccup } else { Class::Retry };
+        let class =
+            if error.is_stale() || error.is_outage() { Class::Hiccup } else { Class::Retry };
         Self::new(class, "SyncFailed", error.to_string())
     }
 }

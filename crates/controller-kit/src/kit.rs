@@ -116,7 +116,8 @@ impl Kit {
 
     /// Whether `--watch-namespace` covers a namespace.
     pub fn watches_namespace(&self, namespace: &str) -> bool {
-        self.options.watch_namespace.is_empty() || self.options.watch_namespace.iter().any(|name| name == namespace)
+        self.options.watch_namespace.is_empty()
+            || self.options.watch_namespace.iter().any(|name| name == namespace)
     }
 
     /// Whether it runs with `--dry-run`.

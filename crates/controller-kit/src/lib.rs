@@ -41,7 +41,10 @@ pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 pub const COMMIT: &str = env!("FLOTILLA_COMMIT");
 
 /// The cryptography behind every TLS connection. A running [`Process`] has made it the default.
-#[expect(deprecated, reason = "ring has no post-quantum key exchange, but it is what kube uses and it needs no cmake")]
+#[expect(
+    deprecated,
+    reason = "ring has no post-quantum key exchange, but it is what kube uses and it needs no cmake"
+)]
 pub fn crypto_provider() -> rustls::crypto::CryptoProvider {
     rustls::crypto::ring::default_provider()
 }

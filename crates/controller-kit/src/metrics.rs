@@ -13,7 +13,8 @@ pub(crate) type Labels = Vec<(&'static str, String)>;
 pub(crate) type Counters = Family<Labels, Counter>;
 pub(crate) type Gauges = Family<Labels, Gauge>;
 
-const PASS_SECONDS: [f64; 14] = [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0];
+const PASS_SECONDS: [f64; 14] =
+    [0.001, 0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1.0, 2.5, 5.0, 10.0, 30.0, 60.0];
 
 pub(crate) struct Metrics {
     pub registry: Mutex<Registry>,
@@ -36,8 +37,13 @@ pub(crate) struct Metrics {
 impl Metrics {
     pub fn new(binary: &str) -> Self {
         let mut registry = Registry::default();
-        let pass_time = Family::new_with_constructor((|| Histogram::new(PASS_SECONDS)) as fn() -> Histogram);
-        registry.register("controller_runtime_reconcile_time_seconds", "Time that a pass took", pass_time.clone());
+        let pass_time =
+            Family::new_with_constructor((|| Histogram::new(PASS_SECONDS)) as fn() -> Histogram);
+        registry.register(
+            "controller_runtime_reconcile_time_seconds",
+            "Time that a pass took",
+            pass_time.clone(),
+        );
         registry.register_collector(Box::new(Process { started: jiff::Timestamp::now() }));
 
         let [passes, errors, panics, timeouts, requests, writes] = [
@@ -133,22 +139,41 @@ impl Collector for Process {
         let field = |number: usize| fields.get(number - 3)?.parse::<f64>().ok();
 
         if let (Some(user), Some(system)) = (field(14), field(15)) {
-            let cpu = ConstCounter::new((user + system) / rustix::param::clock_ticks_per_second() as f64);
-            cpu.encode(encoder.encode_descriptor("process_cpu_seconds", "CPU time used.", None, cpu.metric_type())?)?;
+            let cpu =
+                ConstCounter::new((user + system) / rustix::param::clock_ticks_per_second() as f64);
+            cpu.encode(encoder.encode_descriptor(
+                "process_cpu_seconds",
+                "CPU time used.",
+                None,
+                cpu.metric_type(),
+            )?)?;
         }
         let open = std::fs::read_dir("/proc/self/fd").ok().map(|entries| entries.count() as f64);
         let limit = rustix::process::getrlimit(rustix::process::Resource::Nofile).current;
         let resident = field(24).map(|pages| pages * rustix::param::page_size() as f64);
         for (name, help, value) in [
-            ("process_start_time_seconds", "When the process started.", Some(self.started.as_second() as f64)),
+            (
+                "process_start_time_seconds",
+                "When the process started.",
+                Some(self.started.as_second() as f64),
+            ),
             ("process_resident_memory_bytes", "Resident memory.", resident),
             ("process_virtual_memory_bytes", "Virtual memory.", field(23)),
             ("process_threads", "Threads.", field(20)),
             ("process_open_fds", "Open file descriptors.", open),
-            ("process_max_fds", "The limit on open file descriptors.", limit.map(|limit| limit as f64)),
+            (
+                "process_max_fds",
+                "The limit on open file descriptors.",
+                limit.map(|limit| limit as f64),
+            ),
         ] {
             if let Some(gauge) = value.map(ConstGauge::new) {
-                gauge.encode(encoder.encode_descriptor(name, help, None, gauge.metric_type())?)?;
+                gauge.encode(encoder.encode_descriptor(
+                    name,
+                    help,
+                    None,
+                    gauge.metric_type(),
+                )?)?;
             }
         }
         Ok(())

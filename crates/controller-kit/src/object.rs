@@ -72,13 +72,22 @@ pub struct Kind {
 impl Kind {
     /// The kind of a type from k8s-openapi, or of one that derives `CustomResource`.
     pub fn of<K: kube::Resource<DynamicType = (), Scope: 'static>>() -> Self {
-        let namespaced = TypeId::of::<K::Scope>() == TypeId::of::<k8s_openapi::NamespaceResourceScope>();
-        Self { namespaced, ..Self::namespaced(&K::api_version(&()), &K::kind(&()), &K::plural(&())) }
+        let namespaced =
+            TypeId::of::<K::Scope>() == TypeId::of::<k8s_openapi::NamespaceResourceScope>();
+        Self {
+            namespaced,
+            ..Self::namespaced(&K::api_version(&()), &K::kind(&()), &K::plural(&()))
+        }
     }
 
     /// A kind whose objects live in namespaces.
     pub fn namespaced(api_version: &str, kind: &str, plural: &str) -> Self {
-        Self { api_version: api_version.into(), kind: kind.into(), plural: plural.into(), namespaced: true }
+        Self {
+            api_version: api_version.into(),
+            kind: kind.into(),
+            plural: plural.into(),
+            namespaced: true,
+        }
     }
 
     /// A cluster-scoped kind.
@@ -124,7 +133,11 @@ impl Kind {
 
     /// An owner reference with `controller` and `blockOwnerDeletion` true.
     pub fn controller(&self, meta: &ObjectMeta) -> OwnerReference {
-        OwnerReference { controller: Some(true), block_owner_deletion: Some(true), ..self.owner(meta) }
+        OwnerReference {
+            controller: Some(true),
+            block_owner_deletion: Some(true),
+            ..self.owner(meta)
+        }
     }
 
     pub(crate) fn is_secret(&self) -> bool {
@@ -143,7 +156,8 @@ impl Kind {
 
     /// The URL path of one object, if the key can name one.
     pub(crate) fn path(&self, key: &Key) -> Option<String> {
-        let is_segment = |part: &str| !matches!(part, "" | "." | "..") && !part.contains(['/', '%']);
+        let is_segment =
+            |part: &str| !matches!(part, "" | "." | "..") && !part.contains(['/', '%']);
         (is_segment(&key.name) && (!self.namespaced || is_segment(&key.namespace)))
             .then(|| format!("{}/{}", self.collection(&key.namespace), escape(&key.name)))
     }
@@ -226,11 +240,18 @@ mod tests {
     #[test]
     fn a_name_stays_one_path_segment() {
         let maps = Kind::of::<ConfigMap>();
-        assert_eq!(maps.path(&Key::new("a", "b?c")).unwrap(), "/api/v1/namespaces/a/configmaps/b%3Fc");
-        for (namespace, name) in [("a", ""), ("a", ".."), ("a", "b/status"), ("", "b"), ("..", "b")] {
+        assert_eq!(
+            maps.path(&Key::new("a", "b?c")).unwrap(),
+            "/api/v1/namespaces/a/configmaps/b%3Fc"
+        );
+        for (namespace, name) in [("a", ""), ("a", ".."), ("a", "b/status"), ("", "b"), ("..", "b")]
+        {
             assert_eq!(maps.path(&Key::new(namespace, name)), None);
         }
-        assert_eq!(Kind::of::<Namespace>().path(&Key::cluster("a")).unwrap(), "/api/v1/namespaces/a");
+        assert_eq!(
+            Kind::of::<Namespace>().path(&Key::cluster("a")).unwrap(),
+            "/api/v1/namespaces/a"
+        );
     }
 
     #[test]

@@ -62,13 +62,19 @@ impl Selector {
 
     pub(crate) fn matches_by<'a>(&self, label: impl Fn(&str) -> Option<&'a str>) -> bool {
         self.0.iter().all(|r| {
-            r.negated != label(&r.key).is_some_and(|value| r.values.is_empty() || r.values.contains(value))
+            r.negated
+                != label(&r.key)
+                    .is_some_and(|value| r.values.is_empty() || r.values.contains(value))
         })
     }
 }
 
 impl Requirement {
-    fn new<'a>(key: &str, negated: bool, values: impl IntoIterator<Item = &'a str>) -> Result<Self, InvalidSelector> {
+    fn new<'a>(
+        key: &str,
+        negated: bool,
+        values: impl IntoIterator<Item = &'a str>,
+    ) -> Result<Self, InvalidSelector> {
         if !is_label_key(key) {
             return Err(InvalidSelector(format!("{key:?} is not a valid label key")));
         }
@@ -84,7 +90,9 @@ impl Requirement {
             let values = list.split(',').map(str::trim);
             return match head.split_whitespace().collect::<Vec<_>>()[..] {
                 [key, operator @ ("in" | "notin")] => Self::new(key, operator == "notin", values),
-                _ => Err(InvalidSelector(format!("{text:?} should read `key in (a,b)` or `key notin (a,b)`"))),
+                _ => Err(InvalidSelector(format!(
+                    "{text:?} should read `key in (a,b)` or `key notin (a,b)`"
+                ))),
             };
         }
         for (operator, negated) in [("!=", true), ("==", false), ("=", false)] {
@@ -152,8 +160,10 @@ pub fn is_label_value(text: &str) -> bool {
 
 /// Whether the text can be the key of a label.
 pub fn is_label_key(text: &str) -> bool {
-    let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
-    let prefix_fits = prefix.is_none_or(|prefix| prefix.len() <= 253 && prefix.split('.').all(is_dns_label));
+    let (prefix, name) =
+        text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
+    let prefix_fits =
+        prefix.is_none_or(|prefix| prefix.len() <= 253 && prefix.split('.').all(is_dns_label));
     prefix_fits && !name.is_empty() && is_label_value(name)
 }
 
@@ -165,7 +175,10 @@ mod tests {
 
     #[test]
     fn text_matches_as_in_kubectl() {
-        let labels = BTreeMap::from([("a".to_owned(), "1".to_owned()), ("x.io/b".to_owned(), String::new())]);
+        let labels = BTreeMap::from([
+            ("a".to_owned(), "1".to_owned()),
+            ("x.io/b".to_owned(), String::new()),
+        ]);
         for (text, expected) in [
             ("", true),
             ("a=1, x.io/b", true),
@@ -188,11 +201,17 @@ mod tests {
     #[test]
     fn a_spec_is_checked() {
         let check = |operator, values: &[&str]| {
-            let spec = json!({"matchExpressions": [{"key": "a", "operator": operator, "values": values}]});
-            Selector::new(&serde_json::from_value(spec).unwrap()).map(|selector| selector.to_string())
+            let spec =
+                json!({"matchExpressions": [{"key": "a", "operator": operator, "values": values}]});
+            Selector::new(&serde_json::from_value(spec).unwrap())
+                .map(|selector| selector.to_string())
         };
         assert_eq!(check("NotIn", &["1"]).unwrap(), "a!=1");
         assert_eq!(check("DoesNotExist", &[]).unwrap(), "!a");
-        assert!(check("In", &[]).is_err() && check("Exists", &["1"]).is_err() && check("Like", &["1"]).is_err());
+        assert!(
+            check("In", &[]).is_err()
+                && check("Exists", &["1"]).is_err()
+                && check("Like", &["1"]).is_err()
+        );
     }
 }

@@ -3,7 +3,9 @@
 use std::ops::{Deref, DerefMut};
 use std::time::Duration;
 
-use flotilla_api_types::condition::{self, Condition, ConditionStatus, READY, RECONCILING, STALLED};
+use flotilla_api_types::condition::{
+    self, Condition, ConditionStatus, READY, RECONCILING, STALLED,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -37,7 +39,10 @@ impl Done {
 
     /// `Ready` is Unknown, as while the object is suspended.
     pub fn unknown(reason: impl Into<String>, message: impl Into<String>) -> Self {
-        Self { ready: Condition::new(READY, ConditionStatus::Unknown, reason, message), again: None }
+        Self {
+            ready: Condition::new(READY, ConditionStatus::Unknown, reason, message),
+            again: None,
+        }
     }
 
     /// Runs again after this long at the latest.
@@ -64,7 +69,12 @@ pub fn set_ready(
     ready.message = shorten(&ready.message, MAX_MESSAGE);
     for type_ in [RECONCILING, STALLED] {
         if aside == Some(type_) {
-            condition::set(conditions, Condition::new(type_, true, &ready.reason, &ready.message), generation, now);
+            condition::set(
+                conditions,
+                Condition::new(type_, true, &ready.reason, &ready.message),
+                generation,
+                now,
+            );
         } else {
             condition::remove(conditions, type_);
         }
@@ -125,7 +135,10 @@ impl<S: Serialize + DeserializeOwned + Default> StatusOf<S> {
         let wanted = Option::<S>::deserialize(&status)
             .map_err(|error| Unreadable::undecodable(&kind, &Key::of(&meta), &error))?
             .unwrap_or_default();
-        Ok(Self { object: Stored { kind, meta, status, known: json!(wanted), manager: None }, wanted })
+        Ok(Self {
+            object: Stored { kind, meta, status, known: json!(wanted), manager: None },
+            wanted,
+        })
     }
 }
 
@@ -163,13 +176,20 @@ impl<S: Serialize> StatusOf<S> {
 
     /// Stores the status with `Ready` and `observedGeneration` set from the result of the pass, unless that is
     /// a failure not worth reporting. Call it last.
-    pub async fn conclude(&mut self, pass: &Pass, result: &Result<Done, Failure>) -> Result<(), Failure> {
+    pub async fn conclude(
+        &mut self,
+        pass: &Pass,
+        result: &Result<Done, Failure>,
+    ) -> Result<(), Failure> {
         let mut wanted = json!(self.wanted);
         if let Some(fields) = wanted.as_object_mut()
             && !result.as_ref().is_err_and(|failure| !pass.should_report(failure))
         {
             let generation = self.object.meta.generation;
-            let mut conditions = fields.get("conditions").and_then(|list| Vec::deserialize(list).ok()).unwrap_or_default();
+            let mut conditions = fields
+                .get("conditions")
+                .and_then(|list| Vec::deserialize(list).ok())
+                .unwrap_or_default();
             set_ready(&mut conditions, result, generation, jiff::Timestamp::now());
             fields.insert("conditions".into(), json!(conditions));
             fields.insert("observedGeneration".into(), json!(generation));
@@ -197,7 +217,8 @@ impl Stored {
         let key = Key::of(&self.meta);
         let mut tries = 0;
         let written = loop {
-            let mut write = Write::merge(&self.kind, &key, json!({"status": patch})).status().bookkeeping();
+            let mut write =
+                Write::merge(&self.kind, &key, json!({"status": patch})).status().bookkeeping();
             if let Some(manager) = &self.manager {
                 write = write.manager(manager);
             }
@@ -212,7 +233,9 @@ impl Stored {
             }
             // A change to the spec or metadata alone is no reason to lose what this pass has learnt.
             let live: Value = pass.kit().api().get(&self.kind, &key).await?.unwrap_or_default();
-            if Some(text(&live, "/metadata/uid")) != self.meta.uid.as_deref() || live["status"] != self.status {
+            if Some(text(&live, "/metadata/uid")) != self.meta.uid.as_deref()
+                || live["status"] != self.status
+            {
                 return Err(error.into());
             }
             self.follow(&live);
@@ -261,9 +284,11 @@ mod tests {
 
     #[test]
     fn a_patch_leaves_unknown_fields_and_drops_known_ones() {
-        let stored = json!({"zones": ["z"], "gone": 1, "map": {"a": 1, "b": 2}, "list": [{"a": 1}]});
+        let stored =
+            json!({"zones": ["z"], "gone": 1, "map": {"a": 1, "b": 2}, "list": [{"a": 1}]});
         let known = json!({"gone": 1, "map": {"a": 1, "b": 2}, "list": [{"a": 1}], "count": 0});
-        let wanted = json!({"gone": null, "map": {"a": 1}, "list": [{"a": 1, "b": null}], "count": 0});
+        let wanted =
+            json!({"gone": null, "map": {"a": 1}, "list": [{"a": 1, "b": null}], "count": 0});
         let patch = difference(&stored, &known, &wanted).unwrap();
         assert_eq!(patch, json!({"gone": null, "map": {"b": null}, "count": 0}));
 
@@ -277,7 +302,10 @@ mod tests {
         let mut list = vec![Condition::new("Other", true, "A", "")];
         let mut types = |result| {
             set_ready(&mut list, &result, Some(1), jiff::Timestamp::UNIX_EPOCH);
-            list.iter().map(|c| format!("{}={}", c.type_, c.status.as_str())).collect::<Vec<_>>().join(" ")
+            list.iter()
+                .map(|c| format!("{}={}", c.type_, c.status.as_str()))
+                .collect::<Vec<_>>()
+                .join(" ")
         };
         assert_eq!(types(Err(Failure::retry("A", "a"))), "Ready=False Other=True Reconciling=True");
         assert_eq!(types(Err(Failure::stall("B", "b"))), "Ready=False Other=True Stalled=True");

@@ -66,7 +66,13 @@ impl Follower {
                     _missing = None;
                     self.enter(Phase::Synced);
                     began = Instant::now();
-                    let better = self.store.watch.kinds.split(|other| other == kind).next().unwrap_or_default();
+                    let better = self
+                        .store
+                        .watch
+                        .kinds
+                        .split(|other| other == kind)
+                        .next()
+                        .unwrap_or_default();
                     tokio::select! {
                         cause = self.watch(kind, revision) => tracing::debug!("the watch of {} ended: {cause}", kind.resource()),
                         () = self.until_served(better) => {}
@@ -79,24 +85,40 @@ impl Follower {
                 Err(cause) => Some(cause),
             };
             failures += 1;
-            refusals = if cause.as_ref().is_some_and(|cause| !matches!(cause, Cause::Unanswered(_))) { refusals + 1 } else { 0 };
+            refusals = if cause.as_ref().is_some_and(|cause| !matches!(cause, Cause::Unanswered(_)))
+            {
+                refusals + 1
+            } else {
+                0
+            };
             let is_sure = refusals >= REFUSALS || self.store.phase(&self.part) != Phase::Synced;
             match cause.as_ref().map(|cause| (cause, cause.code())) {
                 Some((_, Some(404))) if is_sure => {
                     let resource = self.store.watch.preferred().resource();
-                    _missing = Some(Counted::new(self.kit.metrics.missing_apis.get_or_create_owned(&labels([("api", &resource)]))));
+                    _missing = Some(Counted::new(
+                        self.kit
+                            .metrics
+                            .missing_apis
+                            .get_or_create_owned(&labels([("api", &resource)])),
+                    ));
                     self.enter(Phase::NotServed);
                     self.until_served(&self.store.watch.kinds).await;
                     failures = 0;
                 }
                 Some((_, Some(403))) if is_sure => self.enter(Phase::Forbidden),
                 // While the server is away, what was read last is still the best that is known.
-                Some((cause, _)) if refusals >= REFUSALS && self.store.phase(&self.part) != Phase::Synced => {
+                Some((cause, _))
+                    if refusals >= REFUSALS && self.store.phase(&self.part) != Phase::Synced =>
+                {
                     self.enter(Phase::Failing(cause.to_string()));
                 }
                 _ => {}
             }
-            sleep(backoff(Duration::from_millis(50), failures, MAX_BACKOFF).saturating_sub(began.elapsed())).await;
+            sleep(
+                backoff(Duration::from_millis(50), failures, MAX_BACKOFF)
+                    .saturating_sub(began.elapsed()),
+            )
+            .await;
         }
     }
 
@@ -116,7 +138,9 @@ impl Follower {
     fn request(&self, kind: &Kind, query: &str, metadata_as: &str) -> http::request::Builder {
         let path = format!("{}?{}{query}", kind.collection(&self.part), self.store.watch.query());
         let accept = match self.store.watch.metadata_only {
-            true => format!("application/json;as={metadata_as};g=meta.k8s.io;v=v1,application/json"),
+            true => {
+                format!("application/json;as={metadata_as};g=meta.k8s.io;v=v1,application/json")
+            }
             false => "application/json".to_owned(),
         };
         Request::get(path.trim_end_matches(['?', '&'])).header(header::ACCEPT, accept)
@@ -137,11 +161,17 @@ impl Follower {
     async fn list_version(&self, kind: &Kind) -> Result<String, Cause> {
         self.store.begin_list(&self.part);
         let api = self.kit.api();
-        let mut body = api.open(self.request(kind, "", "PartialObjectMetadataList"), Vec::new()).await?;
-        let (mut splitter, mut listed, mut malformed) = (Splitter::default(), BTreeMap::new(), None);
-        while let Some(chunk) = timeout(api.deadline(), next_chunk(&mut body)).await.map_err(|_| api.late())?? {
+        let mut body =
+            api.open(self.request(kind, "", "PartialObjectMetadataList"), Vec::new()).await?;
+        let (mut splitter, mut listed, mut malformed) =
+            (Splitter::default(), BTreeMap::new(), None);
+        while let Some(chunk) =
+            timeout(api.deadline(), next_chunk(&mut body)).await.map_err(|_| api.late())??
+        {
             splitter.push(&chunk, |raw| match serde_json::from_slice::<Head>(raw) {
-                Ok(Head { metadata }) => drop(listed.insert(metadata.key(), self.store.listed(kind, &metadata, raw))),
+                Ok(Head { metadata }) => {
+                    drop(listed.insert(metadata.key(), self.store.listed(kind, &metadata, raw)))
+                }
                 Err(error) => malformed = Some(error),
             });
         }
@@ -168,8 +198,13 @@ impl Follower {
     }
 
     async fn watch_once(&self, kind: &Kind, revision: &mut String) -> Result<(), Cause> {
-        let query = format!("watch=true&allowWatchBookmarks=true&resourceVersion={}", escape(revision));
-        let mut body = self.kit.api().open(self.request(kind, &query, "PartialObjectMetadata"), Vec::new()).await?;
+        let query =
+            format!("watch=true&allowWatchBookmarks=true&resourceVersion={}", escape(revision));
+        let mut body = self
+            .kit
+            .api()
+            .open(self.request(kind, &query, "PartialObjectMetadata"), Vec::new())
+            .await?;
         let mut line = Vec::new();
         while let Ok(chunk) = timeout(SILENCE, next_chunk(&mut body)).await {
             let Some(chunk) = chunk? else { break };
@@ -191,7 +226,9 @@ impl Follower {
             EventType::Added | EventType::Modified => self.store.event(kind, &identity, Some(raw)),
             EventType::Deleted => self.store.event(kind, &identity, None),
             EventType::Bookmark => self.store.bookmark(&self.part, identity.revision()),
-            EventType::Error => return Err(Cause::Refused(serde_json::from_slice(raw).map_err(Cause::malformed)?)),
+            EventType::Error => {
+                return Err(Cause::Refused(serde_json::from_slice(raw).map_err(Cause::malformed)?));
+            }
         }
         Ok(identity.resource_version)
     }
@@ -211,7 +248,12 @@ impl Follower {
             };
             let ask = async {
                 for tried in 1..=tries {
-                    sleep(if seen.is_ok() { backoff(Duration::from_millis(100), tried, MAX_BACKOFF) } else { MAX_BACKOFF }).await;
+                    sleep(if seen.is_ok() {
+                        backoff(Duration::from_millis(100), tried, MAX_BACKOFF)
+                    } else {
+                        MAX_BACKOFF
+                    })
+                    .await;
                     if self.any_served(kinds).await {
                         return true;
                     }
@@ -231,7 +273,11 @@ impl Follower {
     /// Whether a version is served, or might be: the answer may have been lost in an outage.
     async fn any_served(&self, kinds: &[Kind]) -> bool {
         for kind in kinds {
-            let reply = self.kit.api().call(self.request(kind, "limit=1", "PartialObjectMetadataList"), Vec::new()).await;
+            let reply = self
+                .kit
+                .api()
+                .call(self.request(kind, "limit=1", "PartialObjectMetadataList"), Vec::new())
+                .await;
             if !reply.is_err_and(|cause| cause.code() == Some(404)) {
                 return true;
             }

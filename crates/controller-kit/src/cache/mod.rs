@@ -97,36 +97,66 @@ impl<K> Cache<K> {
     }
 
     /// One object, read as another type.
-    pub fn get_as<'p, T: DeserializeOwned>(&self, pass: impl Into<Option<&'p Pass>>, key: &Key) -> Result<Option<T>, Unreadable> {
+    pub fn get_as<'p, T: DeserializeOwned>(
+        &self,
+        pass: impl Into<Option<&'p Pass>>,
+        key: &Key,
+    ) -> Result<Option<T>, Unreadable> {
         self.entry(pass.into(), key, stored)?.map(|json| self.decode(key, json)).transpose()
     }
 
     /// Whether an object exists.
-    pub fn contains<'p>(&self, pass: impl Into<Option<&'p Pass>>, key: &Key) -> Result<bool, Unreadable> {
+    pub fn contains<'p>(
+        &self,
+        pass: impl Into<Option<&'p Pass>>,
+        key: &Key,
+    ) -> Result<bool, Unreadable> {
         Ok(self.entry(pass.into(), key, |_| ())?.is_some())
     }
 
     /// The keys of some objects, sorted. The pass runs again only when one of them comes or goes.
-    pub fn keys<'p>(&self, pass: impl Into<Option<&'p Pass>>, select: Select) -> Result<Vec<Key>, Unreadable> {
+    pub fn keys<'p>(
+        &self,
+        pass: impl Into<Option<&'p Pass>>,
+        select: Select,
+    ) -> Result<Vec<Key>, Unreadable> {
         self.subscribe(pass.into(), Subject::Members(select.group()));
         self.entries(select, |found| found.map(|(key, _)| Key::clone(key)).collect())
     }
 
     /// How many objects there are. The pass runs again only when one of them comes or goes.
-    pub fn count<'p>(&self, pass: impl Into<Option<&'p Pass>>, select: Select) -> Result<usize, Unreadable> {
+    pub fn count<'p>(
+        &self,
+        pass: impl Into<Option<&'p Pass>>,
+        select: Select,
+    ) -> Result<usize, Unreadable> {
         self.subscribe(pass.into(), Subject::Members(select.group()));
         self.entries(select, |found| found.count())
     }
 
     /// Whether there is any such object, without counting them. The pass runs again when one comes or goes.
-    pub fn any<'p>(&self, pass: impl Into<Option<&'p Pass>>, select: Select) -> Result<bool, Unreadable> {
+    pub fn any<'p>(
+        &self,
+        pass: impl Into<Option<&'p Pass>>,
+        select: Select,
+    ) -> Result<bool, Unreadable> {
         self.subscribe(pass.into(), Subject::Members(select.group()));
         self.entries(select, |found| found.next().is_some())
     }
 
     /// Waits until the first list has arrived or has been refused. In a pass, wrap it in [`Pass::patiently`].
     pub async fn settled(&self) {
-        self.until(|| !self.source.store.state.lock().parts.values().any(|part| part.phase == store::Phase::Syncing)).await;
+        self.until(|| {
+            !self
+                .source
+                .store
+                .state
+                .lock()
+                .parts
+                .values()
+                .any(|part| part.phase == store::Phase::Syncing)
+        })
+        .await;
     }
 
     /// Waits until `holds` is true, asking again after each change to this cache.
@@ -149,7 +179,9 @@ impl<K> Cache<K> {
     /// Differs whenever the readers of these objects are woken; `None` if there is no such object.
     pub(crate) fn stamp(&self, pass: &Pass, select: Select) -> Result<Option<u64>, Unreadable> {
         self.subscribe(Some(pass), Subject::Content(select.group()));
-        self.entries(select, |found| found.map(|(_, entry)| entry.content).reduce(u64::wrapping_add))
+        self.entries(select, |found| {
+            found.map(|(_, entry)| entry.content).reduce(u64::wrapping_add)
+        })
     }
 
     fn subscribe(&self, pass: Option<&Pass>, subject: Subject) {
@@ -159,7 +191,12 @@ impl<K> Cache<K> {
         }
     }
 
-    fn entry<T>(&self, pass: Option<&Pass>, key: &Key, read: impl FnOnce(&Entry) -> T) -> Result<Option<T>, Unreadable> {
+    fn entry<T>(
+        &self,
+        pass: Option<&Pass>,
+        key: &Key,
+        read: impl FnOnce(&Entry) -> T,
+    ) -> Result<Option<T>, Unreadable> {
         self.subscribe(pass, Subject::Object(key));
         let state = self.source.store.state.lock();
         state.readable(Some(&key.namespace))?;
@@ -172,20 +209,34 @@ impl<K> Cache<K> {
         read: impl FnOnce(&mut dyn Iterator<Item = (&Arc<Key>, &Entry)>) -> T,
     ) -> Result<T, Unreadable> {
         let state = self.source.store.state.lock();
-        state.readable(if let Select::Namespace(namespace) = select { Some(namespace) } else { None })?;
+        state.readable(if let Select::Namespace(namespace) = select {
+            Some(namespace)
+        } else {
+            None
+        })?;
         Ok(read(&mut state.group(select.group())))
     }
 
     fn decode<T: DeserializeOwned>(&self, key: &Key, json: Stored) -> Result<T, Unreadable> {
         let kind = self.source.store.watch.preferred();
-        let json = json.ok_or_else(|| Unreadable::undecodable(kind, key, &"it nests deeper than 128 levels or has an unexpected shape"))?;
+        let json = json.ok_or_else(|| {
+            Unreadable::undecodable(
+                kind,
+                key,
+                &"it nests deeper than 128 levels or has an unexpected shape",
+            )
+        })?;
         serde_json::from_slice(&json).map_err(|error| Unreadable::undecodable(kind, key, &error))
     }
 }
 
 impl<K: DeserializeOwned> Cache<K> {
     /// One object.
-    pub fn get<'p>(&self, pass: impl Into<Option<&'p Pass>>, key: &Key) -> Result<Option<K>, Unreadable> {
+    pub fn get<'p>(
+        &self,
+        pass: impl Into<Option<&'p Pass>>,
+        key: &Key,
+    ) -> Result<Option<K>, Unreadable> {
         self.get_as(pass, key)
     }
 
@@ -195,15 +246,22 @@ impl<K: DeserializeOwned> Cache<K> {
         &self,
         pass: P,
         select: Select,
-    ) -> Result<impl Iterator<Item = (Key, Result<K, Unreadable>)> + use<'p, K, P>, Unreadable> {
+    ) -> Result<impl Iterator<Item = (Key, Result<K, Unreadable>)> + use<'p, K, P>, Unreadable>
+    {
         self.subscribe(pass.into(), Subject::Content(select.group()));
-        let found: Vec<_> = self.entries(select, |found| found.map(|(key, entry)| (key.clone(), stored(entry))).collect())?;
+        let found: Vec<_> = self.entries(select, |found| {
+            found.map(|(key, entry)| (key.clone(), stored(entry))).collect()
+        })?;
         let cache = self.clone();
         Ok(found.into_iter().map(move |(key, json)| (Key::clone(&key), cache.decode(&key, json))))
     }
 
     /// Some objects, sorted by key. It fails if any of them cannot be decoded; [`each`](Self::each) does not.
-    pub fn list<'p>(&self, pass: impl Into<Option<&'p Pass>>, select: Select) -> Result<Vec<K>, Unreadable> {
+    pub fn list<'p>(
+        &self,
+        pass: impl Into<Option<&'p Pass>>,
+        select: Select,
+    ) -> Result<Vec<K>, Unreadable> {
         self.each(pass, select)?.map(|(_, object)| object).collect()
     }
 }

@@ -43,21 +43,30 @@ impl<K> Clone for OnDemand<K> {
 impl<K: DeserializeOwned + Send + Sync + 'static> OnDemand<K> {
     /// `revisions` must wake at [every change](crate::Watch::every_change). `K` should declare only what is needed.
     pub fn new<M>(revisions: &Cache<M>) -> Self {
-        Self { revisions: revisions.cast(), copies: Arc::new(Mutex::new(Copies { slots: HashMap::new(), sweep_at: 64 })) }
+        Self {
+            revisions: revisions.cast(),
+            copies: Arc::new(Mutex::new(Copies { slots: HashMap::new(), sweep_at: 64 })),
+        }
     }
 
     /// One object. The pass runs again when it comes, changes or goes.
     pub async fn get(&self, pass: &Pass, key: &Key) -> Result<Option<Arc<K>>, Unreadable> {
-        let Some(cached) = self.revisions.entry(Some(pass), key, |entry| (entry.uid, entry.revision))? else {
+        let Some(cached) =
+            self.revisions.entry(Some(pass), key, |entry| (entry.uid, entry.revision))?
+        else {
             return Ok(None);
         };
         let slot = self.slot(pass, key);
         let mut fetched = slot.lock().await;
         if !fetched.as_ref().is_some_and(|fetched| fetched.good_for.contains(&cached)) {
             let kind = self.revisions.kind(pass)?;
-            let Some(object) = pass.kit().api().get::<Value>(&kind, key).await? else { return Ok(None) };
-            let decoded = K::deserialize(&object).map_err(|error| Unreadable::undecodable(&kind, key, &error))?;
-            *fetched = Some(Fetched { good_for: [cached, version(&object)], object: Arc::new(decoded) });
+            let Some(object) = pass.kit().api().get::<Value>(&kind, key).await? else {
+                return Ok(None);
+            };
+            let decoded = K::deserialize(&object)
+                .map_err(|error| Unreadable::undecodable(&kind, key, &error))?;
+            *fetched =
+                Some(Fetched { good_for: [cached, version(&object)], object: Arc::new(decoded) });
         }
         Ok(fetched.as_ref().map(|fetched| fetched.object.clone()))
     }
@@ -66,7 +75,8 @@ impl<K: DeserializeOwned + Send + Sync + 'static> OnDemand<K> {
     pub async fn remember(&self, pass: &Pass, written: &Value) {
         if let (false, Ok(object)) = (pass.kit().is_shadow(), K::deserialize(written)) {
             let slot = self.slot(pass, &Key::of_json(written));
-            *slot.lock().await = Some(Fetched { good_for: [version(written); 2], object: Arc::new(object) });
+            *slot.lock().await =
+                Some(Fetched { good_for: [version(written); 2], object: Arc::new(object) });
         }
     }
 

@@ -38,18 +38,31 @@ impl Caches {
     /// What keeps the process from being ready.
     pub fn obstacles(&self) -> Vec<String> {
         let fixed = self.fixed.lock();
-        let errors = fixed.iter().filter_map(|cache| cache.source.store.state.lock().readable(None).err());
+        let errors =
+            fixed.iter().filter_map(|cache| cache.source.store.state.lock().readable(None).err());
         errors.filter(|error| !error.is_not_served()).map(|error| error.to_string()).collect()
     }
 
     /// How many caches are still reading their first list.
     pub fn filling(&self) -> usize {
-        let stores: Vec<_> = self.by_resource.lock().values().flatten().filter_map(Weak::upgrade).collect();
-        stores.iter().filter(|store| store.state.lock().readable(None).as_ref().is_err_and(Unreadable::is_syncing)).count()
+        let stores: Vec<_> =
+            self.by_resource.lock().values().flatten().filter_map(Weak::upgrade).collect();
+        stores
+            .iter()
+            .filter(|store| {
+                store.state.lock().readable(None).as_ref().is_err_and(Unreadable::is_syncing)
+            })
+            .count()
     }
 
     fn of(&self, kind: &Kind) -> Vec<Arc<Store>> {
-        self.by_resource.lock().get(&kind.resource()).into_iter().flatten().filter_map(Weak::upgrade).collect()
+        self.by_resource
+            .lock()
+            .get(&kind.resource())
+            .into_iter()
+            .flatten()
+            .filter_map(Weak::upgrade)
+            .collect()
     }
 
     pub fn written(&self, kind: &Kind, object: &Value) {
@@ -62,7 +75,10 @@ impl Caches {
 
     /// The fullest copy of an object that any cache has.
     pub fn peek(&self, kind: &Kind, key: &Key) -> Option<Value> {
-        let copies = self.of(kind).into_iter().filter_map(|store| Some(store.state.lock().entries.get(key)?.json.clone()));
+        let copies = self
+            .of(kind)
+            .into_iter()
+            .filter_map(|store| Some(store.state.lock().entries.get(key)?.json.clone()));
         serde_json::from_slice(&copies.max_by_key(|json| json.len())?).ok()
     }
 }
@@ -103,8 +119,13 @@ impl Kit {
     /// at any change to a CRD.
     pub fn crds(&self) -> Cache<Metadata> {
         let start = || {
-            let group = |crd: &Value| text(crd, "/metadata/name").split_once('.').map(|(_, group)| group.to_owned());
-            let watch = Watch::of::<CustomResourceDefinition>().metadata_only().every_change().keep(&["/metadata/labels"]);
+            let group = |crd: &Value| {
+                text(crd, "/metadata/name").split_once('.').map(|(_, group)| group.to_owned())
+            };
+            let watch = Watch::of::<CustomResourceDefinition>()
+                .metadata_only()
+                .every_change()
+                .keep(&["/metadata/labels"]);
             self.watch_aside(watch.index("group", move |crd| group(crd).into_iter().collect()))
         };
         self.caches.crds.get_or_init(start).clone()

@@ -90,7 +90,10 @@ impl State {
     /// Whether one namespace can be read, or all that are watched.
     pub fn readable(&self, namespace: Option<&str>) -> Result<(), Unreadable> {
         let resource = || self.kind.resource();
-        let mut parts = self.parts.iter().filter(|(name, _)| name.is_empty() || namespace.is_none_or(|n| n == *name));
+        let mut parts = self
+            .parts
+            .iter()
+            .filter(|(name, _)| name.is_empty() || namespace.is_none_or(|n| n == *name));
         let first = parts.next().ok_or_else(|| Unreadable::OutOfScope {
             resource: resource(),
             namespace: namespace.unwrap_or_default().to_owned(),
@@ -98,15 +101,23 @@ impl State {
         std::iter::once(first).chain(parts).try_for_each(|(_, part)| match &part.phase {
             Phase::Synced => Ok(()),
             Phase::Syncing => Err(Unreadable::Syncing { resource: resource() }),
-            Phase::NotServed => Err(Unreadable::not_served(&self.kind.api_version, &self.kind.kind)),
-            Phase::Forbidden => {
-                Err(Unreadable::Forbidden { group: self.kind.group().to_owned(), plural: self.kind.plural.clone() })
+            Phase::NotServed => {
+                Err(Unreadable::not_served(&self.kind.api_version, &self.kind.kind))
             }
-            Phase::Failing(cause) => Err(Unreadable::Failing { resource: resource(), cause: cause.clone() }),
+            Phase::Forbidden => Err(Unreadable::Forbidden {
+                group: self.kind.group().to_owned(),
+                plural: self.kind.plural.clone(),
+            }),
+            Phase::Failing(cause) => {
+                Err(Unreadable::Failing { resource: resource(), cause: cause.clone() })
+            }
         })
     }
 
-    pub fn group<'a>(&'a self, group: Group<'a>) -> Box<dyn Iterator<Item = (&'a Arc<Key>, &'a Entry)> + 'a> {
+    pub fn group<'a>(
+        &'a self,
+        group: Group<'a>,
+    ) -> Box<dyn Iterator<Item = (&'a Arc<Key>, &'a Entry)> + 'a> {
         match group {
             Group::All => Box::new(self.entries.iter()),
             Group::Namespace(namespace) => {
@@ -114,7 +125,10 @@ impl State {
                 Box::new(from.take_while(move |(key, _)| key.namespace == namespace))
             }
             Group::Filing(filing) => {
-                let from = self.filed.range((filing, Arc::default())..).take_while(move |(found, _)| *found == filing);
+                let from = self
+                    .filed
+                    .range((filing, Arc::default())..)
+                    .take_while(move |(found, _)| *found == filing);
                 Box::new(from.filter_map(|(_, key)| self.entries.get_key_value(key)))
             }
         }
@@ -162,7 +176,10 @@ impl Store {
                 self.put(&mut state, &key, None, OUTSIDE);
             }
         }
-        let is_new = state.parts.get_mut(part).is_some_and(|p| std::mem::replace(&mut p.phase, phase.clone()) != phase);
+        let is_new = state
+            .parts
+            .get_mut(part)
+            .is_some_and(|p| std::mem::replace(&mut p.phase, phase.clone()) != phase);
         if is_new {
             self.wakes.wake(&[self.topic(Subject::Phase)], OUTSIDE);
             self.changed.notify_waiters();
@@ -178,7 +195,13 @@ impl Store {
     }
 
     /// Takes a whole list at once, so that no pass sees one half of it new and the other old.
-    pub(super) fn finish_list(&self, name: &str, kind: &Kind, mut listed: BTreeMap<Key, Entry>, revision: Revision) {
+    pub(super) fn finish_list(
+        &self,
+        name: &str,
+        kind: &Kind,
+        mut listed: BTreeMap<Key, Entry>,
+        revision: Revision,
+    ) {
         let mut state = self.state.lock();
         let Some(part) = state.parts.get_mut(name) else { return };
         part.seen = revision;
@@ -186,7 +209,11 @@ impl Store {
             own.retain(|own| *own > revision);
             !own.is_empty()
         });
-        let uids: HashSet<u64> = listed.values().map(|entry| entry.uid).filter(|uid| part.buried.contains(uid)).collect();
+        let uids: HashSet<u64> = listed
+            .values()
+            .map(|entry| entry.uid)
+            .filter(|uid| part.buried.contains(uid))
+            .collect();
         part.buried = uids;
         let newer: HashSet<Key> = part.ahead.keys().cloned().collect();
         listed.retain(|key, entry| !part.buried.contains(&entry.uid) && !newer.contains(key));
@@ -208,7 +235,9 @@ impl Store {
     pub(super) fn listed(&self, kind: &Kind, identity: &Identity, raw: &[u8]) -> Entry {
         let state = self.state.lock();
         let is_same = |entry: &&Entry| {
-            state.kind == *kind && entry.revision != 0 && (entry.revision, entry.uid) == (identity.revision(), hash(&identity.uid))
+            state.kind == *kind
+                && entry.revision != 0
+                && (entry.revision, entry.uid) == (identity.revision(), hash(&identity.uid))
         };
         let stored = state.entries.get(&identity.key()).filter(is_same).cloned();
         stored.unwrap_or_else(|| Entry::parse(&self.watch, kind, identity, raw))
@@ -226,7 +255,8 @@ impl Store {
         let mut state = self.state.lock();
         let Some(part) = state.part_mut(&key.namespace) else { return };
         part.seen = revision;
-        let was_buried = if raw.is_none() { part.buried.remove(&uid) } else { part.buried.contains(&uid) };
+        let was_buried =
+            if raw.is_none() { part.buried.remove(&uid) } else { part.buried.contains(&uid) };
         if let Some(own) = part.ahead.get_mut(&key) {
             let is_own = own.contains(&revision);
             own.retain(|own| *own > revision);
@@ -258,7 +288,11 @@ impl Store {
         let mut state = self.state.lock();
         let is_behind = state.entries.get(&key).is_none_or(|entry| entry.revision < revision);
         let is_legible = self.watch.metadata_only || state.kind == *kind;
-        let Some(part) = state.part_mut(&key.namespace).filter(|part| part.seen < revision && is_behind) else { return };
+        let Some(part) =
+            state.part_mut(&key.namespace).filter(|part| part.seen < revision && is_behind)
+        else {
+            return;
+        };
         if !self.watch.selects(object) {
             drop(state);
             self.removed(&key, &identity.uid, revision);
@@ -290,7 +324,9 @@ impl Store {
             for filing in old.iter().flat_map(|entry| &entry.filings) {
                 state.filed.remove(&(*filing, key.clone()));
             }
-            state.filed.extend(new.iter().flat_map(|entry| &entry.filings).map(|filing| (*filing, key.clone())));
+            state.filed.extend(
+                new.iter().flat_map(|entry| &entry.filings).map(|filing| (*filing, key.clone())),
+            );
             self.announce(state, &key, old.as_ref(), new.as_ref(), revision);
         }
         if let Some(new) = new {
@@ -298,7 +334,14 @@ impl Store {
         }
     }
 
-    fn announce(&self, state: &State, key: &Key, old: Option<&Entry>, new: Option<&Entry>, revision: Revision) {
+    fn announce(
+        &self,
+        state: &State,
+        key: &Key,
+        old: Option<&Entry>,
+        new: Option<&Entry>,
+        revision: Revision,
+    ) {
         let mut subjects = vec![Subject::Object(key)];
         for group in [Group::All, Group::Namespace(&key.namespace)] {
             subjects.push(Subject::Content(group));
@@ -362,13 +405,19 @@ mod tests {
     fn a_late_watch_never_takes_a_write_back() {
         let store = synced();
         store.written(&kind(), &object("second", 5));
-        for (uid, at, exists) in [("first", 2, true), ("first", 3, false), ("second", 4, true), ("second", 5, true)] {
+        for (uid, at, exists) in
+            [("first", 2, true), ("first", 3, false), ("second", 4, true), ("second", 5, true)]
+        {
             send(&store, &object(uid, at), exists);
             assert_eq!(revision(&store), Some(5));
         }
         send(&store, &object("second", 6), false);
         store.written(&kind(), &object("second", 5));
-        assert_eq!(revision(&store), None, "nor does a late reply take back what the watch has said");
+        assert_eq!(
+            revision(&store),
+            None,
+            "nor does a late reply take back what the watch has said"
+        );
     }
 
     #[test]

@@ -42,7 +42,11 @@ impl Unreadable {
     pub fn undecodable(kind: &Kind, key: &Key, error: &dyn std::fmt::Display) -> Self {
         let cause = error.to_string();
         // The position is one in the cache's own text, and the message may quote a value.
-        let cause = if kind.is_secret() { "it has another shape" } else { cause.split(" at line ").next().unwrap_or_default() };
+        let cause = if kind.is_secret() {
+            "it has another shape"
+        } else {
+            cause.split(" at line ").next().unwrap_or_default()
+        };
         Self::Undecodable { kind: kind.kind.clone(), key: key.clone(), cause: shorten(cause, 512) }
     }
 

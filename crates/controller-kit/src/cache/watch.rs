@@ -125,7 +125,10 @@ impl Watch {
             let mut kept = json!({});
             for pointer in pointers {
                 let Some(found) = object.pointer_mut(pointer).map(Value::take) else { continue };
-                let steps = pointer.split('/').skip(1).map(|step| step.replace("~1", "/").replace("~0", "~"));
+                let steps = pointer
+                    .split('/')
+                    .skip(1)
+                    .map(|step| step.replace("~1", "/").replace("~0", "~"));
                 *steps.fold(&mut kept, |place, step| &mut place[step]) = found;
             }
             *object = kept;
@@ -134,7 +137,11 @@ impl Watch {
 
     /// Files each object, as it is stored, under the values that `values` gives, for
     /// [`Select::Index`](crate::Select::Index).
-    pub fn index(mut self, name: &'static str, values: impl Fn(&Value) -> Vec<String> + Send + Sync + 'static) -> Self {
+    pub fn index(
+        mut self,
+        name: &'static str,
+        values: impl Fn(&Value) -> Vec<String> + Send + Sync + 'static,
+    ) -> Self {
         self.indexes.push((name, Arc::new(values)));
         self
     }
@@ -174,7 +181,8 @@ impl Watch {
         // The items of a list of a built-in kind come without these.
         fields.insert("apiVersion".into(), kind.api_version.as_str().into());
         fields.insert("kind".into(), kind.kind.as_str().into());
-        let identity = ["name", "namespace", "uid"].map(|name| (name, object["metadata"][name].clone()));
+        let identity =
+            ["name", "namespace", "uid"].map(|name| (name, object["metadata"][name].clone()));
         if let Some(metadata) = object["metadata"].as_object_mut() {
             self.trim_metadata(metadata);
         }
@@ -195,14 +203,18 @@ impl Watch {
     }
 
     fn trim_metadata(&self, metadata: &mut serde_json::Map<String, Value>) {
-        if let (Some(Value::Array(mut entries)), Some(keep)) = (metadata.remove("managedFields"), self.managers) {
+        if let (Some(Value::Array(mut entries)), Some(keep)) =
+            (metadata.remove("managedFields"), self.managers)
+        {
             entries.retain(|entry| keep(text(entry, "/manager")));
             for entry in entries.iter_mut().filter_map(Value::as_object_mut) {
                 entry.remove("time");
             }
             // The server orders entries by their times.
             entries.sort_by(|a, b| {
-                let order = |entry| ["/manager", "/operation", "/subresource"].map(|field| text(entry, field));
+                let order = |entry| {
+                    ["/manager", "/operation", "/subresource"].map(|field| text(entry, field))
+                };
                 order(a).cmp(&order(b))
             });
             metadata.insert("managedFields".into(), entries.into());

@@ -26,7 +26,8 @@ impl FromStr for BindAddress {
             return Ok(Self::Off);
         }
         let parts = text.rsplit_once(':').and_then(|(host, port)| Some((host, port.parse().ok()?)));
-        let (host, port) = parts.ok_or("expected an address such as :8080 or 127.0.0.1:8080, or 0 for none")?;
+        let (host, port) =
+            parts.ok_or("expected an address such as :8080 or 127.0.0.1:8080, or 0 for none")?;
         Ok(Self::At { host: host.trim_start_matches('[').trim_end_matches(']').to_owned(), port })
     }
 }
@@ -47,10 +48,14 @@ impl BindAddress {
         let Self::At { host, port } = self else { return Ok(None) };
         let bound = match host.as_str() {
             // A host without IPv6 refuses the first; elsewhere it covers IPv4 too.
-            "" => TcpListener::bind((Ipv6Addr::UNSPECIFIED, *port)).or_else(|_| TcpListener::bind((Ipv4Addr::UNSPECIFIED, *port))),
+            "" => TcpListener::bind((Ipv6Addr::UNSPECIFIED, *port))
+                .or_else(|_| TcpListener::bind((Ipv4Addr::UNSPECIFIED, *port))),
             host => TcpListener::bind((host, *port)),
         };
-        let ready = bound.and_then(|listener| listener.set_nonblocking(true).map(|()| Some(listener)));
-        ready.map_err(|error| io::Error::new(error.kind(), format!("cannot listen on {self} for --{flag}: {error}")))
+        let ready =
+            bound.and_then(|listener| listener.set_nonblocking(true).map(|()| Some(listener)));
+        ready.map_err(|error| {
+            io::Error::new(error.kind(), format!("cannot listen on {self} for --{flag}: {error}"))
+        })
     }
 }

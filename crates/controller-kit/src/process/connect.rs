@@ -10,15 +10,23 @@ pub(super) async fn config(options: &Options) -> Result<kube::Config, String> {
     let listed = std::env::var("KUBECONFIG").unwrap_or_default();
     let (source, read) = match &options.kubeconfig {
         Some(path) => (path.display().to_string(), Kubeconfig::read_from(path)),
-        None if !listed.is_empty() => (listed, Kubeconfig::from_env().map(Option::unwrap_or_default)),
-        None if options.context.is_some() => return Err("--context needs a kubeconfig: set --kubeconfig or KUBECONFIG".into()),
+        None if !listed.is_empty() => {
+            (listed, Kubeconfig::from_env().map(Option::unwrap_or_default))
+        }
+        None if options.context.is_some() => {
+            return Err("--context needs a kubeconfig: set --kubeconfig or KUBECONFIG".into());
+        }
         None => {
             return kube::Config::incluster().map_err(|error| {
-                format!("no kubeconfig is set and this is no pod ({}): set --kubeconfig or KUBECONFIG", error_chain(&error))
+                format!(
+                    "no kubeconfig is set and this is no pod ({}): set --kubeconfig or KUBECONFIG",
+                    error_chain(&error)
+                )
             });
         }
     };
-    let chosen = KubeConfigOptions { context: options.context.clone(), ..KubeConfigOptions::default() };
+    let chosen =
+        KubeConfigOptions { context: options.context.clone(), ..KubeConfigOptions::default() };
     let config = async { kube::Config::from_custom_kubeconfig(read?, &chosen).await };
     config.await.map_err(|error| {
         let cause = match error {

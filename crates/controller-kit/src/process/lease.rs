@@ -52,10 +52,12 @@ pub(super) struct Elector {
 
 impl Elector {
     pub fn new(kit: &Kit, name: &str) -> Self {
-        let name = match kit.options.watch_label_selector.as_ref().filter(|selector| !selector.is_empty()) {
-            Some(selector) => format!("{name}-{}", &sha256_hex(selector.to_string())[..10]),
-            None => name.to_owned(),
-        };
+        let name =
+            match kit.options.watch_label_selector.as_ref().filter(|selector| !selector.is_empty())
+            {
+                Some(selector) => format!("{name}-{}", &sha256_hex(selector.to_string())[..10]),
+                None => name.to_owned(),
+            };
         Self {
             gauge: kit.metrics.leader.get_or_create_owned(&labels([("name", &name)])),
             holder: format!("{}_{:016x}", kit.identity.pod, fastrand::u64(..)),
@@ -69,14 +71,17 @@ impl Elector {
     /// Takes the Lease and keeps it. It returns only once that has failed, with the cause.
     pub async fn lead(&mut self) -> String {
         let options = self.kit.options.clone();
-        let (period, deadline) = (options.leader_election_retry_period, options.leader_election_renew_deadline);
+        let (period, deadline) =
+            (options.leader_election_retry_period, options.leader_election_renew_deadline);
         let mut last_error = String::new();
         let mut until = loop {
             let began = Instant::now();
             let pause = match timeout(deadline, self.claim()).await {
                 Ok(Ok(true)) => break began + deadline,
                 Ok(Err(error)) if !error.is_stale() => {
-                    if !error.is_outage() && std::mem::replace(&mut last_error, error.to_string()) != last_error {
+                    if !error.is_outage()
+                        && std::mem::replace(&mut last_error, error.to_string()) != last_error
+                    {
                         tracing::warn!("{error}");
                     }
                     period.min(MAX_BACKOFF)
@@ -116,7 +121,9 @@ impl Elector {
         }
         let release = async {
             self.read().await?;
-            let Some((mut lease, _)) = self.seen.clone().filter(|_| self.is_ours()) else { return Ok(()) };
+            let Some((mut lease, _)) = self.seen.clone().filter(|_| self.is_ours()) else {
+                return Ok(());
+            };
             let spec = lease.spec.get_or_insert_default();
             (spec.holder_identity, spec.lease_duration_seconds) = (Some(String::new()), Some(1));
             self.store(lease).await
@@ -144,8 +151,13 @@ impl Elector {
         }
         self.read().await?;
         if let (Some((_, since)), Some(spec)) = (&self.seen, self.spec()) {
-            let is_taken = spec.holder_identity.as_deref().is_some_and(|holder| !holder.is_empty() && holder != self.holder);
-            let lasts = Duration::from_secs(spec.lease_duration_seconds.unwrap_or_default().max(0).unsigned_abs().into());
+            let is_taken = spec
+                .holder_identity
+                .as_deref()
+                .is_some_and(|holder| !holder.is_empty() && holder != self.holder);
+            let lasts = Duration::from_secs(
+                spec.lease_duration_seconds.unwrap_or_default().max(0).unsigned_abs().into(),
+            );
             if is_taken && since.elapsed() < lasts {
                 return Ok(false);
             }
@@ -167,14 +179,17 @@ impl Elector {
     fn claimed(&self) -> Lease {
         let now = MicroTime(jiff::Timestamp::now());
         let mut lease = self.seen.as_ref().map(|(lease, _)| lease.clone()).unwrap_or_default();
-        (lease.metadata.name, lease.metadata.namespace) = (Some(self.key.name.clone()), Some(self.key.namespace.clone()));
+        (lease.metadata.name, lease.metadata.namespace) =
+            (Some(self.key.name.clone()), Some(self.key.namespace.clone()));
         let spec = lease.spec.get_or_insert_default();
         if !self.is_ours() {
             spec.holder_identity = Some(self.holder.clone());
             spec.acquire_time = Some(now.clone());
-            spec.lease_transitions = Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
+            spec.lease_transitions =
+                Some(spec.lease_transitions.map_or(0, |count| count.saturating_add(1)));
         }
-        spec.lease_duration_seconds = Some(self.kit.options.leader_election_lease_duration.as_secs_f64().ceil() as i32);
+        spec.lease_duration_seconds =
+            Some(self.kit.options.leader_election_lease_duration.as_secs_f64().ceil() as i32);
         spec.renew_time = Some(now);
         lease
     }
@@ -184,10 +199,18 @@ impl Elector {
             Some(_) => (Method::PUT, self.kind.path(&self.key).unwrap_or_default()),
             None => (Method::POST, self.kind.collection(&self.key.namespace)),
         };
-        let request = Request::builder().method(method).uri(path).header(header::CONTENT_TYPE, "application/json");
-        let reply = self.kit.api().call(request, serde_json::json!(lease).to_string().into_bytes()).await;
-        let stored = reply.and_then(|reply| serde_json::from_slice(&reply).map_err(Cause::malformed));
-        self.seen = Some((stored.map_err(|cause| cause.during(format!("write Lease {}", self.key)))?, Instant::now()));
+        let request = Request::builder()
+            .method(method)
+            .uri(path)
+            .header(header::CONTENT_TYPE, "application/json");
+        let reply =
+            self.kit.api().call(request, serde_json::json!(lease).to_string().into_bytes()).await;
+        let stored =
+            reply.and_then(|reply| serde_json::from_slice(&reply).map_err(Cause::malformed));
+        self.seen = Some((
+            stored.map_err(|cause| cause.during(format!("write Lease {}", self.key)))?,
+            Instant::now(),
+        ));
         Ok(())
     }
 }

@@ -25,8 +25,6 @@ use crate::api::{Api, error_chain};
 use crate::kit::{Identity, Kit};
 use crate::metrics::Metrics;
 
-/// The deadline of a call to the controller's own API server.
-const CALL_DEADLINE: Duration = Duration::from_secs(30);
 /// How long passes in flight get to finish.
 const GRACE: Duration = Duration::from_secs(25);
 
@@ -51,7 +49,9 @@ pub struct Process<A> {
 impl<A> Process<A> {
     /// Whether the user set a flag, on the command line or in the environment.
     pub fn given(&self, flag: &str) -> bool {
-        self.matches.value_source(&flag.replace('-', "_")).is_some_and(|source| source != ValueSource::DefaultValue)
+        self.matches
+            .value_source(&flag.replace('-', "_"))
+            .is_some_and(|source| source != ValueSource::DefaultValue)
     }
 
     /// Runs until SIGTERM or SIGINT. `set_up` starts the controller's caches and loops.
@@ -62,11 +62,15 @@ impl<A> Process<A> {
         let name = self.name.clone();
         logging::start(self.options.log_format);
         let _ = crate::crypto_provider().install_default();
-        let outcome = tokio::runtime::Builder::new_current_thread().enable_all().build().map_err(SetupError::from).and_then(|runtime| {
-            let outcome = tokio::task::LocalSet::new().block_on(&runtime, self.serve(set_up));
-            runtime.shutdown_background();
-            outcome
-        });
+        let outcome = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()
+            .map_err(SetupError::from)
+            .and_then(|runtime| {
+                let outcome = tokio::task::LocalSet::new().block_on(&runtime, self.serve(set_up));
+                runtime.shutdown_background();
+                outcome
+            });
         outcome.map_or_else(
             |error| {
                 let _ = writeln!(std::io::stderr(), "{name}: {}", error_chain(&*error));
@@ -76,11 +80,16 @@ impl<A> Process<A> {
         )
     }
 
-    async fn serve(self, set_up: impl FnOnce(&Kit, A) -> Result<(), SetupError>) -> Result<(), SetupError> {
-        let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    async fn serve(
+        self,
+        set_up: impl FnOnce(&Kit, A) -> Result<(), SetupError>,
+    ) -> Result<(), SetupError> {
+        let (mut terminate, mut interrupt) =
+            (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
         let config = connect::config(&self.options).await?;
         let (metrics, server) = (Metrics::new(&self.name), config.cluster_url.to_string());
-        let api = Api::new(config, CALL_DEADLINE, metrics.requests.clone())?.logging_outages(server);
+        let api = Api::new(config, self.options.request_timeout, metrics.requests.clone())?
+            .logging_outages(server);
         let env = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
         let identity = Identity {
             manager: self.manager,
@@ -91,7 +100,13 @@ impl<A> Process<A> {
         let kit = Kit::new(api, self.options, identity, metrics);
         set_up(&kit, self.args)?;
         serve::start(&kit)?;
-        tracing::info!(version = crate::VERSION, commit = crate::COMMIT, shadow = kit.is_shadow(), "{} has started", self.name);
+        tracing::info!(
+            version = crate::VERSION,
+            commit = crate::COMMIT,
+            shadow = kit.is_shadow(),
+            "{} has started",
+            self.name
+        );
 
         let mut elector = kit.options.elects().then(|| Elector::new(&kit, &self.lease));
         let lead = async {
@@ -116,7 +131,9 @@ impl<A> Process<A> {
             finished = work => finished,
         };
         if !finished {
-            tracing::warn!("some passes did not finish within {GRACE:?}; the next leader picks them up");
+            tracing::warn!(
+                "some passes did not finish within {GRACE:?}; the next leader picks them up"
+            );
         }
         if let Some(elector) = &mut elector {
             elector.release().await;

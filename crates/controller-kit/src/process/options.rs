@@ -49,6 +49,9 @@ pub struct Options {
     /// How often every object is checked against the caches, give or take a tenth
     #[arg(long, value_name = "DURATION", default_value = "10m", value_parser = duration::positive)]
     pub resync: Duration,
+    /// How long a call to the API server may take
+    #[arg(long, value_name = "DURATION", default_value = "30s", value_parser = duration::positive)]
+    pub request_timeout: Duration,
     /// Shadow mode: log and count each write, and make none
     #[arg(long)]
     pub dry_run: bool,
@@ -79,9 +82,13 @@ impl Options {
         if !self.leader_elect {
             Ok(())
         } else if self.leader_election_renew_deadline >= self.leader_election_lease_duration {
-            Err("--leader-election-renew-deadline must be shorter than --leader-election-lease-duration")
+            Err(
+                "--leader-election-renew-deadline must be shorter than --leader-election-lease-duration",
+            )
         } else if self.leader_election_retry_period >= self.leader_election_renew_deadline {
-            Err("--leader-election-retry-period must be shorter than --leader-election-renew-deadline")
+            Err(
+                "--leader-election-retry-period must be shorter than --leader-election-renew-deadline",
+            )
         } else {
             Ok(())
         }

@@ -32,7 +32,15 @@ impl Program {
     /// reading CRDs, and the Lease.
     pub fn new(install: fn() -> Install) -> Self {
         let Install { name, about, .. } = install();
-        Self { name, about, install, manager: None, reporter: None, defaults: Vec::new(), ignored: None }
+        Self {
+            name,
+            about,
+            install,
+            manager: None,
+            reporter: None,
+            defaults: Vec::new(),
+            ignored: None,
+        }
     }
 
     /// The field manager of its writes; its name unless set.
@@ -60,12 +68,15 @@ impl Program {
     /// status 2 and one line for a mistake.
     pub fn parse<A: Args + FromArgMatches>(self) -> Process<A> {
         let mut command = self.command::<A>();
-        let matches = command.try_get_matches_from_mut(self.arguments()).unwrap_or_else(|error| self.refuse(&error));
+        let matches = command
+            .try_get_matches_from_mut(self.arguments())
+            .unwrap_or_else(|error| self.refuse(&error));
         if matches.get_flag("describe") {
             let _ = writeln!(std::io::stdout(), "{}", serde_json::json!(self.describe(&command)));
             std::process::exit(0);
         }
-        let options = Options::from_arg_matches(&matches).unwrap_or_else(|error| self.refuse(&error));
+        let options =
+            Options::from_arg_matches(&matches).unwrap_or_else(|error| self.refuse(&error));
         if let Err(problem) = options.check() {
             self.refuse(&clap::Error::raw(ErrorKind::ValueValidation, problem));
         }
@@ -85,9 +96,16 @@ impl Program {
             }
             if matches!(arg.get_action(), ArgAction::SetTrue) {
                 // As in Go, `--leader-elect=false` is a way to say no.
-                arg = arg.action(ArgAction::Set).num_args(0..=1).require_equals(true).value_name("BOOL");
+                arg = arg
+                    .action(ArgAction::Set)
+                    .num_args(0..=1)
+                    .require_equals(true)
+                    .value_name("BOOL");
                 arg = arg.default_missing_value("true").default_value("false");
-                arg = arg.value_parser(BoolishValueParser::new()).hide_possible_values(true).hide_default_value(true);
+                arg = arg
+                    .value_parser(BoolishValueParser::new())
+                    .hide_possible_values(true)
+                    .hide_default_value(true);
             }
             if arg.get_env().is_none() {
                 arg = arg.env(format!("FLOTILLA_{}", long.to_uppercase().replace('-', "_")));
@@ -119,19 +137,36 @@ impl Program {
             error.exit();
         }
         let text = error.render().to_string();
-        let parts = text.split("\n\n").take_while(|part| !part.starts_with("Usage:") && !part.starts_with("For more"));
-        let parts: Vec<String> = parts.map(|part| part.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
-        let _ = writeln!(std::io::stderr(), "{}: {}", self.name, parts.join("; ").trim_start_matches("error: "));
+        let parts = text
+            .split("\n\n")
+            .take_while(|part| !part.starts_with("Usage:") && !part.starts_with("For more"));
+        let parts: Vec<String> =
+            parts.map(|part| part.split_whitespace().collect::<Vec<_>>().join(" ")).collect();
+        let _ = writeln!(
+            std::io::stderr(),
+            "{}: {}",
+            self.name,
+            parts.join("; ").trim_start_matches("error: ")
+        );
         std::process::exit(2)
     }
 
     fn describe(&self, command: &Command) -> Install {
         let mut install = (self.install)();
-        install.cluster_rules.push(rule("apiextensions.k8s.io", &["customresourcedefinitions"], READ));
+        install.cluster_rules.push(rule(
+            "apiextensions.k8s.io",
+            &["customresourcedefinitions"],
+            READ,
+        ));
         install.cluster_rules.push(rule("events.k8s.io", &["events"], &["get", "create", "patch"]));
-        install.namespace_rules.push(rule("coordination.k8s.io", &["leases"], &["get", "create", "update"]));
+        install.namespace_rules.push(rule(
+            "coordination.k8s.io",
+            &["leases"],
+            &["get", "create", "update"],
+        ));
         let flag = |arg: &Arg| {
-            let value = arg.get_value_names().and_then(|names| names.first()).map(ToString::to_string);
+            let value =
+                arg.get_value_names().and_then(|names| names.first()).map(ToString::to_string);
             let value = value.filter(|value| value != "BOOL" && arg.get_action().takes_values());
             let default = arg.get_default_values().first().filter(|_| value.is_some());
             Some(Flag {

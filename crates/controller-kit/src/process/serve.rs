@@ -13,18 +13,27 @@ use crate::metrics::labels;
 
 /// Opens the listeners and serves them until the process ends. Equal addresses share one.
 pub(super) fn start(kit: &Kit) -> io::Result<()> {
-    let probes = Router::new().route("/healthz", get(async || "ok")).route("/readyz", get(ready)).with_state(kit.clone());
+    let probes = Router::new()
+        .route("/healthz", get(async || "ok"))
+        .route("/readyz", get(ready))
+        .with_state(kit.clone());
     let probes = probes.merge(std::mem::take(&mut kit.shell.lock().routes));
     let metrics = Router::new().route("/metrics", get(metrics)).with_state(kit.clone());
-    let (probe_address, metrics_address) = (&kit.options.health_probe_bind_address, &kit.options.metrics_bind_address);
+    let (probe_address, metrics_address) =
+        (&kit.options.health_probe_bind_address, &kit.options.metrics_bind_address);
     let listeners = if probe_address == metrics_address {
         vec![(probe_address.listen("health-probe-bind-address")?, probes.merge(metrics))]
     } else {
-        vec![(probe_address.listen("health-probe-bind-address")?, probes), (metrics_address.listen("metrics-bind-address")?, metrics)]
+        vec![
+            (probe_address.listen("health-probe-bind-address")?, probes),
+            (metrics_address.listen("metrics-bind-address")?, metrics),
+        ]
     };
     for (listener, routes) in listeners {
         if let Some(listener) = listener {
-            tokio::spawn(axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).into_future());
+            tokio::spawn(
+                axum::serve(tokio::net::TcpListener::from_std(listener)?, routes).into_future(),
+            );
         }
     }
     Ok(())
@@ -32,15 +41,27 @@ pub(super) fn start(kit: &Kit) -> io::Result<()> {
 
 async fn ready(State(kit): State<Kit>) -> (StatusCode, String) {
     let mut obstacles = kit.caches.obstacles();
-    obstacles.extend(kit.shell.lock().closed_gates.iter().map(|(name, why)| format!("{name}: {why}")));
-    if obstacles.is_empty() { (StatusCode::OK, "ok".to_owned()) } else { (StatusCode::SERVICE_UNAVAILABLE, obstacles.join("\n")) }
+    obstacles
+        .extend(kit.shell.lock().closed_gates.iter().map(|(name, why)| format!("{name}: {why}")));
+    if obstacles.is_empty() {
+        (StatusCode::OK, "ok".to_owned())
+    } else {
+        (StatusCode::SERVICE_UNAVAILABLE, obstacles.join("\n"))
+    }
 }
 
 async fn metrics(State(kit): State<Kit>) -> Response {
     let filling = i64::try_from(kit.caches.filling()).unwrap_or(i64::MAX);
-    kit.metrics.depth.get_or_create(&labels([("controller", "caches"), ("name", "caches")])).set(filling);
+    kit.metrics
+        .depth
+        .get_or_create(&labels([("controller", "caches"), ("name", "caches")]))
+        .set(filling);
     match kit.metrics.render() {
-        Ok(text) => ([(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")], text).into_response(),
+        Ok(text) => (
+            [(header::CONTENT_TYPE, "application/openmetrics-text; version=1.0.0; charset=utf-8")],
+            text,
+        )
+            .into_response(),
         Err(_) => StatusCode::INTERNAL_SERVER_ERROR.into_response(),
     }
 }

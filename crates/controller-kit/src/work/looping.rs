@@ -132,7 +132,11 @@ impl Loop {
     }
 
     /// Starts the loop; call it while setting up. Passes begin once the caches are warm and the Lease is held.
-    pub fn run(self, kit: &Kit, body: impl AsyncFn(&Pass) -> Result<Next, Failure> + 'static) -> LoopHandle {
+    pub fn run(
+        self,
+        kit: &Kit,
+        body: impl AsyncFn(&Pass) -> Result<Next, Failure> + 'static,
+    ) -> LoopHandle {
         let body = Rc::new(body);
         self.start(
             kit,
@@ -144,7 +148,10 @@ impl Loop {
     }
 
     fn start(self, kit: &Kit, body: Body) -> LoopHandle {
-        let depth = kit.metrics.depth.get_or_create_owned(&labels([("controller", self.name), ("name", self.name)]));
+        let depth = kit
+            .metrics
+            .depth
+            .get_or_create_owned(&labels([("controller", self.name), ("name", self.name)]));
         let queue = Arc::new(Queue::new(depth));
         let index = {
             let mut queues = kit.wakes.queues.lock();
@@ -170,11 +177,14 @@ pub(super) async fn guarded<T>(
     body: impl Future<Output = Result<T, Failure>>,
 ) -> Result<T, Failure> {
     let metrics = &pass.kit.metrics;
-    let (counter, message) = match tokio::time::timeout(deadline, AssertUnwindSafe(body).catch_unwind()).await {
-        Ok(Ok(result)) => return result,
-        Ok(Err(_)) => (&metrics.panics, "the controller hit a bug; its log has the details".to_owned()),
-        Err(_) => (&metrics.timeouts, format!("the pass did not finish within {deadline:?}")),
-    };
+    let (counter, message) =
+        match tokio::time::timeout(deadline, AssertUnwindSafe(body).catch_unwind()).await {
+            Ok(Ok(result)) => return result,
+            Ok(Err(_)) => {
+                (&metrics.panics, "the controller hit a bug; its log has the details".to_owned())
+            }
+            Err(_) => (&metrics.timeouts, format!("the pass did not finish within {deadline:?}")),
+        };
     counter.get_or_create(&labels([("controller", pass.loop_name)])).inc();
     Err(Failure::retry("SyncFailed", message))
 }
@@ -197,7 +207,9 @@ impl Runner {
             counters.get_or_create_owned(&controller);
         }
         for result in ["success", "error", "requeue", "requeue_after"] {
-            kit.metrics.passes.get_or_create_owned(&labels([("controller", name), ("result", result)]));
+            kit.metrics
+                .passes
+                .get_or_create_owned(&labels([("controller", name), ("result", result)]));
         }
         let active = kit.metrics.active.get_or_create_owned(&controller);
         let places = Arc::new(Semaphore::new(concurrency));
@@ -222,7 +234,9 @@ impl Runner {
                     record: Mutex::default(),
                     permit: Mutex::new(Some(permit)),
                 };
-                kit.passes.spawn_local(self.clone().pass(pass, Counted::new(active.clone())).instrument(span));
+                kit.passes.spawn_local(
+                    self.clone().pass(pass, Counted::new(active.clone())).instrument(span),
+                );
             }
         };
         kit.stop.run_until_cancelled(serve).await;
@@ -244,7 +258,10 @@ impl Runner {
         if result == Ok(Next::Forget) {
             self.kit.wakes.unsubscribe(std::mem::take(&mut record.topics), work);
         }
-        self.kit.wakes.unsubscribe(before.topics.iter().copied().filter(|t| !record.topics.contains(t)), work);
+        self.kit.wakes.unsubscribe(
+            before.topics.iter().copied().filter(|t| !record.topics.contains(t)),
+            work,
+        );
 
         let again = record.again.unwrap_or(Duration::MAX);
         let memory = remember(before, record, result.as_ref().err());
@@ -262,8 +279,12 @@ impl Runner {
             Ok(Next::After(delay)) => resync.min(*delay),
             Err(Failure { after: Some(delay), .. }) => resync.min(*delay),
             Err(failure) => match failure.class {
-                Class::Retry => backoff(Duration::from_millis(250), memory.failures, self.settings.max_backoff),
-                Class::Hiccup => backoff(Duration::from_millis(50), memory.hiccups, Duration::from_secs(5)),
+                Class::Retry => {
+                    backoff(Duration::from_millis(250), memory.failures, self.settings.max_backoff)
+                }
+                Class::Hiccup => {
+                    backoff(Duration::from_millis(50), memory.hiccups, Duration::from_secs(5))
+                }
                 Class::Wait | Class::Syncing => resync,
             },
         })
@@ -322,7 +343,11 @@ fn remember(before: Memory, mut record: Record, failure: Option<&Failure>) -> Me
         topics: record.topics.into_iter().collect(),
         notes: record.notes.into_iter().collect(),
         held: record.held.into_values().collect(),
-        counted: if transient && record.counted.is_empty() { before.counted } else { record.counted.into() },
+        counted: if transient && record.counted.is_empty() {
+            before.counted
+        } else {
+            record.counted.into()
+        },
     }
 }
 

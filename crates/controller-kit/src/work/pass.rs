@@ -92,7 +92,11 @@ impl Pass {
     /// Counts this key in `flotilla_objects` until its next pass. A [`Reconciler`](crate::Reconciler) does it
     /// by itself.
     pub fn count_object(&self, kind: &str, ready: ConditionStatus) {
-        let gauge = self.kit.metrics.objects.get_or_create_owned(&labels([("kind", kind), ("ready", ready.as_str())]));
+        let gauge = self
+            .kit
+            .metrics
+            .objects
+            .get_or_create_owned(&labels([("kind", kind), ("ready", ready.as_str())]));
         self.record.lock().counted.push(Counted::new(gauge));
     }
 

@@ -137,7 +137,13 @@ impl State {
             self.next_slot = self.next_slot.wrapping_add(1);
         }
         let (slot, key, now) = (self.next_slot, Arc::new(key.clone()), Instant::now());
-        let item = Item { key: key.clone(), phase: Phase::Idle { until: now }, not_before: now, due: None, memory: Memory::default() };
+        let item = Item {
+            key: key.clone(),
+            phase: Phase::Idle { until: now },
+            not_before: now,
+            due: None,
+            memory: Memory::default(),
+        };
         self.slots.insert(key, slot);
         self.items.insert(slot, Box::new(item));
         slot
@@ -184,7 +190,12 @@ mod tests {
     use super::*;
 
     fn sequel(delay: Option<Duration>, expected: &[Revision]) -> Sequel {
-        Sequel { delay, rest: Duration::ZERO, expected: expected.iter().copied().collect(), memory: Memory::default() }
+        Sequel {
+            delay,
+            rest: Duration::ZERO,
+            expected: expected.iter().copied().collect(),
+            memory: Memory::default(),
+        }
     }
 
     #[test]

@@ -62,7 +62,12 @@ struct Bare {
 
 impl Loop {
     /// Starts the loop for each object of the cache; call it while setting up.
-    pub fn reconcile<R: Reconciler>(self, kit: &Kit, cache: &Cache<R::Object>, reconciler: R) -> LoopHandle {
+    pub fn reconcile<R: Reconciler>(
+        self,
+        kit: &Kit,
+        cache: &Cache<R::Object>,
+        reconciler: R,
+    ) -> LoopHandle {
         let (deadline, cache) = (self.deadline, cache.clone());
         // The pass as a whole gets longer, so that its status can still be written.
         let settings = self.each(&cache).deadline(deadline + Duration::from_secs(60));
@@ -100,7 +105,10 @@ async fn serve<R: Reconciler>(
 
     let work = async {
         if is_paused(&meta) {
-            return Ok(Some(Done::unknown("Paused", format!("Remove the annotation {PAUSED} to resume"))));
+            return Ok(Some(Done::unknown(
+                "Paused",
+                format!("Remove the annotation {PAUSED} to resume"),
+            )));
         }
         match (R::FINALIZER, deleted) {
             (Some(finalizer), true) => {
@@ -109,7 +117,8 @@ async fn serve<R: Reconciler>(
                 return Ok(None);
             }
             (Some(finalizer), false) if held.is_none() => {
-                let written = pass.write(Write::add_finalizer(&kind, &meta, finalizer).bookkeeping()).await?;
+                let written =
+                    pass.write(Write::add_finalizer(&kind, &meta, finalizer).bookkeeping()).await?;
                 status.follow(&written);
                 if let Ok(current) = R::Object::deserialize(&written)
                     && !pass.kit().is_shadow()
@@ -135,14 +144,21 @@ async fn conclude<S: Serialize>(
     let before = status.stored_condition(READY);
     let saved = status.conclude(pass, &result).await;
     let after = status.stored_condition(READY);
-    pass.count_object(&status.kind().kind, after.as_ref().map_or(ConditionStatus::Unknown, |ready| ready.status));
+    pass.count_object(
+        &status.kind().kind,
+        after.as_ref().map_or(ConditionStatus::Unknown, |ready| ready.status),
+    );
 
     let said = |ready: Option<Condition>| ready.map(|ready| (ready.reason, ready.message));
     if let Err(failure) = &result
         && failure.announced
         && said(before) != said(after)
     {
-        pass.event(Event::warning(status.kind().reference(status.metadata()), &failure.reason, &failure.message));
+        pass.event(Event::warning(
+            status.kind().reference(status.metadata()),
+            &failure.reason,
+            &failure.message,
+        ));
     }
     match (result, saved) {
         (Err(failure), Err(_)) if failure.is_retried() => Err(failure),

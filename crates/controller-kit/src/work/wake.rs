@@ -60,7 +60,9 @@ impl Wakes {
     pub fn wake(&self, topics: &[Topic], revision: Revision) {
         let (readers, queues) = (self.readers.lock(), self.queues.lock());
         for &topic in topics {
-            let of_topic = readers.range((topic, Work { queue: 0, slot: 0 })..).take_while(|(t, _)| *t == topic);
+            let of_topic = readers
+                .range((topic, Work { queue: 0, slot: 0 })..)
+                .take_while(|(t, _)| *t == topic);
             for (_, work) in of_topic {
                 queues[work.queue as usize].wake(work.slot, revision);
             }

@@ -5,7 +5,9 @@ use serde_json::{Map, Value};
 /// The `fieldsV1` of a manager's applies to the object itself; null if there is none.
 pub fn fields_of<'a>(object: &'a Value, manager: &str) -> &'a Value {
     let entries = object["metadata"]["managedFields"].as_array().into_iter().flatten();
-    let mut ours = entries.filter(|e| e["manager"] == manager && e["operation"] == "Apply" && e["subresource"].is_null());
+    let mut ours = entries.filter(|e| {
+        e["manager"] == manager && e["operation"] == "Apply" && e["subresource"].is_null()
+    });
     ours.next().map_or(&Value::Null, |entry| &entry["fieldsV1"])
 }
 
@@ -15,9 +17,11 @@ pub fn fields_of<'a>(object: &'a Value, manager: &str) -> &'a Value {
 /// replaces whole must be equal, so `wanted` has to spell out the defaults of their items.
 pub fn differs(wanted: &Value, live: &Value, manager: &str) -> bool {
     let Some(fields) = wanted.as_object() else { return true };
-    let mut compared = fields.iter().filter(|(name, _)| !matches!(name.as_str(), "apiVersion" | "kind"));
+    let mut compared =
+        fields.iter().filter(|(name, _)| !matches!(name.as_str(), "apiVersion" | "kind"));
     let held = fields_of(live, manager);
-    !(compared.all(|(name, value)| agrees(name, value, &live[name], field(held, name))) && wants_all(fields, live, held))
+    !(compared.all(|(name, value)| agrees(name, value, &live[name], field(held, name)))
+        && wants_all(fields, live, held))
 }
 
 /// Whether the digest in an annotation is outdated, or the manager has lost a wanted field, as it does whenever
@@ -29,7 +33,9 @@ pub fn differs_by_digest(wanted: &Value, live: &Value, manager: &str, annotation
         fields.retain(|name, _| !matches!(name.as_str(), "apiVersion" | "kind" | "status"));
     }
     if let Some(metadata) = owned.get_mut("metadata").and_then(Value::as_object_mut) {
-        metadata.retain(|name, _| matches!(name.as_str(), "labels" | "annotations" | "ownerReferences" | "finalizers"));
+        metadata.retain(|name, _| {
+            matches!(name.as_str(), "labels" | "annotations" | "ownerReferences" | "finalizers")
+        });
     }
     digest(wanted) != digest(live) || !holds(&owned, fields_of(live, manager), true)
 }
@@ -68,8 +74,13 @@ impl Item {
     fn find(&self, list: &[Value]) -> Option<usize> {
         match self {
             Self::Keyed(keys) => {
-                let fits = |item: &Value, lax: bool| keys.iter().all(|(name, key)| item[name] == *key || (lax && item[name].is_null()));
-                list.iter().position(|item| fits(item, false)).or_else(|| list.iter().position(|item| fits(item, true)))
+                let fits = |item: &Value, lax: bool| {
+                    keys.iter()
+                        .all(|(name, key)| item[name] == *key || (lax && item[name].is_null()))
+                };
+                list.iter()
+                    .position(|item| fits(item, false))
+                    .or_else(|| list.iter().position(|item| fits(item, true)))
             }
             Self::Valued(value) => list.iter().position(|item| item == value),
         }
@@ -77,13 +88,24 @@ impl Item {
 }
 
 fn wants_all(wanted: &Map<String, Value>, live: &Value, held: &Value) -> bool {
-    let mut names = held.as_object().into_iter().flat_map(Map::keys).filter_map(|member| member.strip_prefix("f:"));
-    names.all(|name| wanted.contains_key(name) || is_empty(&live[name]) || !holds_a_value(field(held, name), &live[name]))
+    let mut names = held
+        .as_object()
+        .into_iter()
+        .flat_map(Map::keys)
+        .filter_map(|member| member.strip_prefix("f:"));
+    names.all(|name| {
+        wanted.contains_key(name)
+            || is_empty(&live[name])
+            || !holds_a_value(field(held, name), &live[name])
+    })
 }
 
 /// False for a mapping that the manager once applied empty and that only others have filled.
 fn holds_a_value(held: &Value, live: &Value) -> bool {
-    !live.is_object() || held.as_object().is_some_and(|members| members.is_empty() || members.keys().any(|member| member != "."))
+    !live.is_object()
+        || held
+            .as_object()
+            .is_some_and(|members| members.is_empty() || members.keys().any(|member| member != "."))
 }
 
 fn agrees(name: &str, wanted: &Value, live: &Value, held: &Value) -> bool {
@@ -93,12 +115,19 @@ fn agrees(name: &str, wanted: &Value, live: &Value, held: &Value) -> bool {
         Value::Object(fields) if is_whole && !fields.is_empty() => equal(wanted, live),
         Value::Object(fields) => {
             // An empty mapping can mean something, as a selector does.
-            let is_there = live.is_object() || (live.is_null() && (!held.is_null() || matches!(name, "labels" | "annotations" | "data")));
+            let is_there = live.is_object()
+                || (live.is_null()
+                    && (!held.is_null() || matches!(name, "labels" | "annotations" | "data")));
             is_there
-                && fields.iter().all(|(name, value)| agrees(name, value, &live[name], field(held, name)))
+                && fields
+                    .iter()
+                    .all(|(name, value)| agrees(name, value, &live[name], field(held, name)))
                 && wants_all(fields, live, held)
         }
-        Value::Array(items) if held_items(held).next().is_some() || matches!(name, "ownerReferences" | "finalizers") => {
+        Value::Array(items)
+            if held_items(held).next().is_some()
+                || matches!(name, "ownerReferences" | "finalizers") =>
+        {
             let present = live.as_array().map_or(&[][..], Vec::as_slice);
             let mut inner = vec![&Value::Null; items.len()];
             for (item, members) in held_items(held) {
@@ -108,7 +137,10 @@ fn agrees(name: &str, wanted: &Value, live: &Value, held: &Value) -> bool {
                     None => {}
                 }
             }
-            items.iter().zip(inner).all(|(item, held)| present.iter().any(|found| agrees("", item, found, held)))
+            items
+                .iter()
+                .zip(inner)
+                .all(|(item, held)| present.iter().any(|found| agrees("", item, found, held)))
         }
         _ => equal(wanted, live),
     }
@@ -117,10 +149,16 @@ fn agrees(name: &str, wanted: &Value, live: &Value, held: &Value) -> bool {
 /// Equality as the server sees it: null is absent, and so is an empty list.
 fn equal(a: &Value, b: &Value) -> bool {
     match (a, b) {
-        (Value::Object(x), Value::Object(y)) => x.keys().chain(y.keys()).all(|name| equal(&a[name], &b[name])),
-        (Value::Array(x), Value::Array(y)) => x.len() == y.len() && x.iter().zip(y).all(|(a, b)| equal(a, b)),
+        (Value::Object(x), Value::Object(y)) => {
+            x.keys().chain(y.keys()).all(|name| equal(&a[name], &b[name]))
+        }
+        (Value::Array(x), Value::Array(y)) => {
+            x.len() == y.len() && x.iter().zip(y).all(|(a, b)| equal(a, b))
+        }
         (Value::Array(list), Value::Null) | (Value::Null, Value::Array(list)) => list.is_empty(),
-        (Value::Number(x), Value::Number(y)) if x.is_f64() || y.is_f64() => x.as_f64() == y.as_f64(),
+        (Value::Number(x), Value::Number(y)) if x.is_f64() || y.is_f64() => {
+            x.as_f64() == y.as_f64()
+        }
         _ => a == b,
     }
 }
@@ -129,10 +167,16 @@ fn holds(wanted: &Value, held: &Value, is_root: bool) -> bool {
     let Some(members) = held.as_object() else { return is_empty(wanted) };
     match wanted {
         _ if members.is_empty() && !is_root => true,
-        Value::Object(fields) => fields.iter().all(|(name, value)| holds(value, field(held, name), false)),
+        Value::Object(fields) => {
+            fields.iter().all(|(name, value)| holds(value, field(held, name), false))
+        }
         Value::Array(items) => {
-            let found: Vec<_> = held_items(held).filter_map(|(item, inner)| Some((item.find(items)?, inner))).collect();
-            items.iter().enumerate().all(|(place, item)| found.iter().any(|(at, inner)| *at == place && holds(item, inner, false)))
+            let found: Vec<_> = held_items(held)
+                .filter_map(|(item, inner)| Some((item.find(items)?, inner)))
+                .collect();
+            items.iter().enumerate().all(|(place, item)| {
+                found.iter().any(|(at, inner)| *at == place && holds(item, inner, false))
+            })
         }
         _ => true,
     }
@@ -157,16 +201,35 @@ mod tests {
     fn values_and_leftovers_count_and_others_fields_do_not() {
         let port = |number: u32| format!(r#"k:{{"port":{number},"protocol":"TCP"}}"#);
         let ports = json!({"f:ports": {port(1): {".": {}, "f:port": {}}}});
-        let served = json!({"ports": [{"port": 2, "protocol": "TCP"}, {"port": 1, "protocol": "TCP"}]});
+        let served =
+            json!({"ports": [{"port": 2, "protocol": "TCP"}, {"port": 1, "protocol": "TCP"}]});
         for (case, want, have, held, expected) in [
             ("equal", json!({"a": 1}), json!({"a": 1, "b": 2}), json!({"f:a": {}}), false),
             ("held by another", json!({"a": 1}), json!({"a": 1}), json!(null), false),
             ("edited", json!({"a": 1}), json!({"a": 2}), json!(null), true),
-            ("left over", json!({"a": 1}), json!({"a": 1, "b": 2}), json!({"f:a": {}, "f:b": {}}), true),
+            (
+                "left over",
+                json!({"a": 1}),
+                json!({"a": 1, "b": 2}),
+                json!({"f:a": {}, "f:b": {}}),
+                true,
+            ),
             ("whole list grew", json!({"l": [1]}), json!({"l": [1, 2]}), json!(null), true),
-            ("whole map shrank", json!({"m": {"a": 1}}), json!({"m": {"a": 1, "b": 2}}), json!({"f:m": {}}), true),
+            (
+                "whole map shrank",
+                json!({"m": {"a": 1}}),
+                json!({"m": {"a": 1, "b": 2}}),
+                json!({"f:m": {}}),
+                true,
+            ),
             ("empty selector lost", json!({"s": {}}), json!({}), json!(null), true),
-            ("another's item", json!({"ports": [{"port": 1}]}), served.clone(), ports.clone(), false),
+            (
+                "another's item",
+                json!({"ports": [{"port": 1}]}),
+                served.clone(),
+                ports.clone(),
+                false,
+            ),
             ("item left over", json!({"ports": [{"port": 2}]}), served, ports, true),
         ] {
             assert_eq!(differs(&wanted(want), &live(have, held), "us"), expected, "{case}");
@@ -178,7 +241,9 @@ mod tests {
         let want = wanted(json!({"cpu": "0.5", "none": {}, "ports": [{"port": 1, "name": "a"}]}));
         let item = r#"k:{"port":1,"protocol":"TCP"}"#;
         let check = |held| differs_by_digest(&want, &live(json!({"cpu": "500m"}), held), "us", "d");
-        assert!(!check(json!({"f:cpu": {}, "f:ports": {item: {".": {}, "f:port": {}, "f:name": {}}}})));
+        assert!(!check(
+            json!({"f:cpu": {}, "f:ports": {item: {".": {}, "f:port": {}, "f:name": {}}}})
+        ));
         assert!(check(json!({"f:cpu": {}, "f:ports": {item: {".": {}, "f:port": {}}}})));
         assert!(check(json!({"f:cpu": {}})));
     }

@@ -117,9 +117,11 @@ impl Write {
     }
 
     fn finalizers(kind: &Kind, meta: &ObjectMeta, without: &str, with: Option<&str>) -> Self {
-        let others = meta.finalizers.iter().flatten().map(String::as_str).filter(|held| *held != without);
+        let others =
+            meta.finalizers.iter().flatten().map(String::as_str).filter(|held| *held != without);
         let finalizers: Vec<&str> = others.chain(with).collect();
-        Self::merge(kind, &Key::of(meta), json!({"metadata": {"finalizers": finalizers}})).if_unchanged(meta)
+        Self::merge(kind, &Key::of(meta), json!({"metadata": {"finalizers": finalizers}}))
+            .if_unchanged(meta)
     }
 
     /// Only if the object has this UID. An apply then never creates.
@@ -191,20 +193,25 @@ impl Write {
         let object = self.kind.path(&self.key).ok_or_else(Cause::unnameable)?;
         let (method, path, media) = match self.verb {
             Verb::Apply => (Method::PATCH, object, "application/apply-patch+yaml"),
-            Verb::Create => (Method::POST, self.kind.collection(&self.key.namespace), "application/json"),
+            Verb::Create => {
+                (Method::POST, self.kind.collection(&self.key.namespace), "application/json")
+            }
             Verb::Merge => (Method::PATCH, object, "application/merge-patch+json"),
             Verb::JsonPatch => (Method::PATCH, object, "application/json-patch+json"),
             Verb::Delete => (Method::DELETE, object, "application/json"),
         };
         let query = [
-            (self.verb != Verb::Delete).then(|| format!("fieldManager={}", escape(self.manager.as_deref().unwrap_or(manager)))),
+            (self.verb != Verb::Delete).then(|| {
+                format!("fieldManager={}", escape(self.manager.as_deref().unwrap_or(manager)))
+            }),
             (self.verb == Verb::Apply).then(|| "force=true".to_owned()),
             self.dry_run.then(|| "dryRun=All".to_owned()),
         ];
         let query = query.into_iter().flatten().collect::<Vec<_>>().join("&");
         let uri = format!("{path}{}?{query}", if self.status { "/status" } else { "" });
         let mut request = Request::builder().method(method).uri(uri.trim_end_matches('?'));
-        request = request.header(header::CONTENT_TYPE, media).header(header::ACCEPT, "application/json");
+        request =
+            request.header(header::CONTENT_TYPE, media).header(header::ACCEPT, "application/json");
         if let Some(user) = &self.user {
             request = request.header("Impersonate-User", user);
         }
@@ -228,7 +235,9 @@ impl Write {
                 let replace = |(name, value)| json!({"op": "replace", "path": format!("/metadata/{name}"), "value": value});
                 operations.extend(guards.map(replace));
             }
-            _ => guards.for_each(|(name, value)| json_patch::merge(&mut body, &json!({"metadata": {name: value}}))),
+            _ => guards.for_each(|(name, value)| {
+                json_patch::merge(&mut body, &json!({"metadata": {name: value}}))
+            }),
         }
         body
     }
@@ -236,9 +245,16 @@ impl Write {
 
 /// The server reads an apply as YAML, which refuses or folds some characters that JSON leaves bare.
 fn yaml_safe(json: String) -> String {
-    let is_special = |c: char| matches!(c, '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}');
+    let is_special = |c: char| {
+        matches!(
+            c,
+            '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{2029}' | '\u{feff}' | '\u{fffe}' | '\u{ffff}'
+        )
+    };
     if !json.contains(is_special) {
         return json;
     }
-    json.chars().map(|c| if is_special(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() }).collect()
+    json.chars()
+        .map(|c| if is_special(c) { format!("\\u{:04x}", u32::from(c)) } else { c.to_string() })
+        .collect()
 }

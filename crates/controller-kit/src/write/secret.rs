@@ -21,9 +21,9 @@ pub fn normalize(secret: &mut Value) -> Result<(), String> {
             let bytes = match value {
                 Value::Null => Vec::new(),
                 Value::String(text) if field == "stringData" => text.into_bytes(),
-                Value::String(text) => {
-                    lenient_base64(&text).ok_or_else(|| format!("data.{key} is not base64; use stringData for plain text"))?
-                }
+                Value::String(text) => lenient_base64(&text).ok_or_else(|| {
+                    format!("data.{key} is not base64; use stringData for plain text")
+                })?,
                 _ => return Err(format!("{field}.{key} must be a string; put it in quotes")),
             };
             data.insert(key, STANDARD.encode(bytes).into());
@@ -39,14 +39,19 @@ pub fn normalize(secret: &mut Value) -> Result<(), String> {
 fn lenient_base64(text: &str) -> Option<Vec<u8>> {
     use base64::engine::{GeneralPurpose, GeneralPurposeConfig};
     let config = GeneralPurposeConfig::new().with_decode_allow_trailing_bits(true);
-    GeneralPurpose::new(&base64::alphabet::STANDARD, config).decode(text.replace(['\r', '\n'], "")).ok()
+    GeneralPurpose::new(&base64::alphabet::STANDARD, config)
+        .decode(text.replace(['\r', '\n'], ""))
+        .ok()
 }
 
 /// A message from the server, less any of the Secret's values that it repeats.
 pub fn scrub(message: &str, secret: &Value) -> String {
     let mut forms = Vec::new();
-    for encoded in secret["data"].as_object().into_iter().flat_map(Map::values).filter_map(Value::as_str) {
-        let plain = String::from_utf8_lossy(&STANDARD.decode(encoded).unwrap_or_default()).into_owned();
+    for encoded in
+        secret["data"].as_object().into_iter().flat_map(Map::values).filter_map(Value::as_str)
+    {
+        let plain =
+            String::from_utf8_lossy(&STANDARD.decode(encoded).unwrap_or_default()).into_owned();
         for form in plain.lines().map(str::trim).chain([encoded]).filter(|form| !form.is_empty()) {
             // The server's message may have been cut in the middle of a value.
             let start = &form[..form.floor_char_boundary(24)];
@@ -61,7 +66,9 @@ pub fn scrub(message: &str, secret: &Value) -> String {
             let mut end = at + form.len();
             let alone = !message[..at].ends_with(word) && !message[end..].starts_with(word);
             if form.len() >= 6 || alone {
-                end += message[end..].find(|c: char| !word(c) && !"+/=".contains(c)).unwrap_or(message.len() - end);
+                end += message[end..]
+                    .find(|c: char| !word(c) && !"+/=".contains(c))
+                    .unwrap_or(message.len() - end);
                 hidden[at..end].fill(true);
             }
         }
@@ -82,8 +89,11 @@ pub(super) fn scrubbed(mut cause: Cause, write: &Write) -> Cause {
     if let (true, Cause::Refused(status)) = (write.kind.is_secret(), &mut cause) {
         let mut secret = write.body.clone();
         let whole = normalize(&mut secret).is_ok() && secret.is_object();
-        let clean = |message: &str| if whole { scrub(message, &secret) } else { "the server refused it".to_owned() };
-        status.message = if write.body.is_null() { status.message.clone() } else { clean(&status.message) };
+        let clean = |message: &str| {
+            if whole { scrub(message, &secret) } else { "the server refused it".to_owned() }
+        };
+        status.message =
+            if write.body.is_null() { status.message.clone() } else { clean(&status.message) };
         for cause in status.details.iter_mut().flat_map(|details| &mut details.causes) {
             cause.message = clean(&cause.message);
         }
@@ -119,10 +129,13 @@ mod tests {
 
     #[test]
     fn string_data_wins_and_errors_name_only_the_key() {
-        let mut secret = json!({"data": {"a": "eA==", "b": "eA\n=="}, "stringData": {"a": "y", "c": null}});
+        let mut secret =
+            json!({"data": {"a": "eA==", "b": "eA\n=="}, "stringData": {"a": "y", "c": null}});
         normalize(&mut secret).unwrap();
         assert_eq!(secret, json!({"data": {"a": "eQ==", "b": "eA==", "c": ""}}));
-        for mut secret in [json!({"data": {"pin": "123456!"}}), json!({"stringData": {"pin": 123456}})] {
+        for mut secret in
+            [json!({"data": {"pin": "123456!"}}), json!({"stringData": {"pin": 123456}})]
+        {
             let message = normalize(&mut secret).unwrap_err();
             assert!(message.contains(".pin ") && !message.contains("123456"), "{message}");
         }
@@ -131,10 +144,15 @@ mod tests {
     #[test]
     fn a_diff_shows_keys_and_no_values() {
         let secret = json!({"metadata": {"name": "a", "annotations": {"copy": "hunter2"}}, "stringData": {"pin": "hunter2"}});
-        for before in [json!({}), json!({"metadata": {"annotations": {}}, "stringData": {"pin": "old"}})] {
+        for before in
+            [json!({}), json!({"metadata": {"annotations": {}}, "stringData": {"pin": "old"}})]
+        {
             let mut diff = json!(json_patch::diff(&before, &secret));
             redact_diff(&mut diff);
-            assert!(diff.to_string().contains("pin") && !diff.to_string().contains("hunter2"), "{diff}");
+            assert!(
+                diff.to_string().contains("pin") && !diff.to_string().contains("hunter2"),
+                "{diff}"
+            );
         }
     }
 
@@ -143,7 +161,8 @@ mod tests {
         let long = "0123456789abcdefghijklmnopqrstuvwxyz";
         let mut secret = json!({"stringData": {"a": "hun\"ter2", "b": "e", "c": long}});
         normalize(&mut secret).unwrap();
-        let message = format!(r#"denied: hun"ter2, "hun\"ter2", aHVuInRlcjI=, e, {}..."#, &long[..30]);
+        let message =
+            format!(r#"denied: hun"ter2, "hun\"ter2", aHVuInRlcjI=, e, {}..."#, &long[..30]);
         let wanted = r#"denied: [redacted], "[redacted]", [redacted], [redacted], [redacted]..."#;
         assert_eq!(scrub(&message, &secret), wanted);
     }

@@ -39,7 +39,10 @@ impl Pass {
         if self.kit.is_shadow() {
             return Ok(self.plan(&write));
         }
-        let reply = self.send(&write).await.map_err(|cause| secret::scrubbed(cause, &write).during(write.action()));
+        let reply = self
+            .send(&write)
+            .await
+            .map_err(|cause| secret::scrubbed(cause, &write).during(write.action()));
         let is_delete = write.verb == Verb::Delete;
         let object = match reply {
             Ok(object) if is_delete && is_gone(&object, true) => Value::Null,
@@ -65,7 +68,14 @@ impl Pass {
             None => drift::differs(&wanted, live, &manager),
         };
         // If admission changes what we apply, the difference never goes away. One try at each revision is enough.
-        let tried = |live: &Value| hash(("applied", &wanted, &live["metadata"]["uid"], &live["metadata"]["resourceVersion"]));
+        let tried = |live: &Value| {
+            hash((
+                "applied",
+                &wanted,
+                &live["metadata"]["uid"],
+                &live["metadata"]["resourceVersion"],
+            ))
+        };
         let written = match live {
             None => self.write(write.only_create()).await?,
             Some(live) if !differs(live) => return Ok(Applied::Unchanged),
@@ -76,14 +86,23 @@ impl Pass {
             Some(live) => self.write(write.uid(text(live, "/metadata/uid"))).await?,
         };
         if self.kit.is_shadow() {
-            return Ok(if live.is_some() { Applied::Updated(written) } else { Applied::Created(written) });
+            return Ok(if live.is_some() {
+                Applied::Updated(written)
+            } else {
+                Applied::Created(written)
+            });
         }
         if differs(&written) {
             self.note(tried(&written));
         }
         Ok(match live {
             None => Applied::Created(written),
-            Some(live) if live["metadata"]["resourceVersion"] == written["metadata"]["resourceVersion"] => Applied::Unchanged,
+            Some(live)
+                if live["metadata"]["resourceVersion"]
+                    == written["metadata"]["resourceVersion"] =>
+            {
+                Applied::Unchanged
+            }
             Some(_) => Applied::Updated(written),
         })
     }
@@ -119,7 +138,12 @@ impl Pass {
         let caches = &self.kit.caches;
         let revision = if object.is_null() || is_gone(object, false) {
             let revision = unique();
-            caches.removed(&write.kind, &write.key, write.uid.as_deref().unwrap_or(text(object, "/metadata/uid")), revision);
+            caches.removed(
+                &write.kind,
+                &write.key,
+                write.uid.as_deref().unwrap_or(text(object, "/metadata/uid")),
+                revision,
+            );
             revision
         } else {
             caches.written(&write.kind, object);
@@ -127,7 +151,8 @@ impl Pass {
             revision
         };
         let mut record = self.record.lock();
-        if write.bookkeeping { &mut record.bookkeeping } else { &mut record.written }.insert(revision);
+        if write.bookkeeping { &mut record.bookkeeping } else { &mut record.written }
+            .insert(revision);
     }
 }
 
@@ -137,5 +162,6 @@ fn is_gone(reply: &Value, after_delete: bool) -> bool {
     if metadata["deletionTimestamp"].is_null() {
         return after_delete;
     }
-    metadata["deletionGracePeriodSeconds"] == 0 && metadata["finalizers"].as_array().is_none_or(Vec::is_empty)
+    metadata["deletionGracePeriodSeconds"] == 0
+        && metadata["finalizers"].as_array().is_none_or(Vec::is_empty)
 }

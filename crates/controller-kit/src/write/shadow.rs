@@ -15,13 +15,15 @@ const PLANNED_UID: &str = "00000000-0000-0000-0000-000000000000";
 
 impl Pass {
     pub(super) fn plan(&self, write: &Write) -> Value {
-        let cached = write.api.is_none().then(|| self.kit.caches.peek(&write.kind, &write.key)).flatten();
+        let cached =
+            write.api.is_none().then(|| self.kit.caches.peek(&write.kind, &write.key)).flatten();
         let before = cached.unwrap_or_else(|| json!({}));
         let mut after = before.clone();
         match write.verb {
             Verb::Delete => after = Value::Null,
             Verb::JsonPatch => {
-                let _ = json_patch::Patch::deserialize(&write.body).map(|patch| json_patch::patch(&mut after, &patch));
+                let _ = json_patch::Patch::deserialize(&write.body)
+                    .map(|patch| json_patch::patch(&mut after, &patch));
             }
             Verb::Apply | Verb::Create | Verb::Merge => json_patch::merge(&mut after, &write.body),
         }
@@ -34,10 +36,18 @@ impl Pass {
             if write.kind.is_secret() {
                 secret::redact_diff(&mut diff);
             }
-            self.planned(&write.kind.kind, write.verb.as_str(), &write.action(), &shorten(&diff.to_string(), MAX_DIFF));
+            self.planned(
+                &write.kind.kind,
+                write.verb.as_str(),
+                &write.action(),
+                &shorten(&diff.to_string(), MAX_DIFF),
+            );
         }
         if after.is_object() && after["metadata"]["uid"].is_null() {
-            json_patch::merge(&mut after, &json!({"metadata": {"uid": write.uid.as_deref().unwrap_or(PLANNED_UID)}}));
+            json_patch::merge(
+                &mut after,
+                &json!({"metadata": {"uid": write.uid.as_deref().unwrap_or(PLANNED_UID)}}),
+            );
         }
         after
     }
@@ -47,7 +57,8 @@ impl Pass {
         if self.note(hash(("planned", what, diff))) {
             tracing::info!(diff, "would {what}");
         }
-        let gauge = self.kit.metrics.planned.get_or_create_owned(&labels([("kind", kind), ("verb", verb)]));
+        let gauge =
+            self.kit.metrics.planned.get_or_create_owned(&labels([("kind", kind), ("verb", verb)]));
         self.record.lock().counted.push(Counted::new(gauge));
     }
 }

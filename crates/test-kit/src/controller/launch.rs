@@ -92,6 +92,12 @@ impl Launch<'_> {
         self.account(ADMIN_ACCOUNT)
     }
 
+    /// Has it reach the API server through a proxy.
+    pub fn through(mut self, proxy: &crate::Proxy) -> Self {
+        self.server = proxy.url();
+        self
+    }
+
     /// Gives it no address for probes or metrics. Start it with [`Launch::spawn`].
     pub fn without_ports(mut self) -> Self {
         self.listens = false;
