@@ -29,7 +29,7 @@ pub trait Configure {
 }
 
 /// A controller's part of the demo. All five run at once on one control plane, with a controller manager.
-pub trait Demo: Configure {
+pub trait Demo: Configure + Send {
     /// Applies `deploy/examples/<name>/`, waits for the outcome, and tells what it read back from the API server.
     fn play(&mut self, plane: &ControlPlane) -> Account;
 }
@@ -91,6 +91,11 @@ pub const SHARD_LABEL: &str = "example.flotilla.dev/shard";
 pub trait Workload: Configure {
     /// Creates all inputs, before the controller starts. Primary objects get [`SHARD_LABEL`], in turn.
     fn populate(&mut self, plane: &ControlPlane, size: usize);
+
+    /// Adds what the upstream binary needs to run this workload, such as the address of a stand-in.
+    fn configure_peer<'a>(&self, launch: Launch<'a>) -> Launch<'a> {
+        launch
+    }
 
     /// Puts stand-ins back as `populate` left them; the control plane has been rewound to that point.
     fn rewind(&mut self) {}

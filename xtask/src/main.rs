@@ -1,9 +1,13 @@
 //! Project tasks. Run `cargo xtask --help`.
 
+mod bench;
+mod chaos;
 mod codegen;
+mod demo;
 mod dist;
 mod image;
 mod product;
+mod test;
 
 use std::process::ExitCode;
 
@@ -13,6 +17,14 @@ use clap::Parser;
 #[derive(Parser)]
 #[command(bin_name = "cargo xtask")]
 enum Task {
+    /// Show the controllers at work on a real control plane
+    Demo(demo::Args),
+    /// Install what the tests need, and run them all
+    Test(test::Args),
+    /// Run the fault trials
+    Chaos(chaos::Args),
+    /// Run the benchmarks
+    Bench(bench::Args),
     /// Write deploy/ and the reference pages from the code
     Codegen(codegen::Args),
     /// Build container images
@@ -23,6 +35,10 @@ enum Task {
 
 fn main() -> ExitCode {
     let outcome = match Task::parse() {
+        Task::Demo(args) => demo::run(args),
+        Task::Test(args) => test::run(args),
+        Task::Chaos(args) => chaos::run(args),
+        Task::Bench(args) => bench::run(args),
         Task::Codegen(args) => codegen::run(args),
         Task::Image(args) => image::run(args),
         Task::Dist(args) => dist::run(args),

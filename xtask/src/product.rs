@@ -1,11 +1,14 @@
 //! What is shipped, and how its binaries are built. Shared by `codegen`, `image` and `dist`.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
-use flotilla_test_kit::workspace;
+use flotilla_test_kit::{Tool, workspace};
+use flotilla_tests::scenario::Scenario;
+use flotilla_tests::scenarios;
 use serde::Deserialize;
 
 /// The version of every binary, image and chart.
@@ -42,6 +45,28 @@ pub fn controller_names() -> PossibleValuesParser {
 /// The controller of that name, or all of them.
 pub fn selected(name: Option<&str>) -> impl Iterator<Item = &'static Controller> {
     CONTROLLERS.iter().filter(move |controller| name.is_none_or(|name| name == controller.name))
+}
+
+/// The scenario of the controller of that name, or all of them.
+pub fn scenarios(name: Option<&str>) -> Vec<&'static Scenario> {
+    scenarios::ALL.iter().filter(|scenario| name.is_none_or(|name| name == scenario.name)).collect()
+}
+
+/// Builds the binaries of these scenarios to run here, installs a control plane if there is none, and returns the
+/// folder that the binaries are in.
+pub fn prepare(scenarios: &[&Scenario], release: bool) -> Result<PathBuf> {
+    for tool in [Tool::Etcd, Tool::ApiServer, Tool::ControllerManager] {
+        tool.locate()?;
+    }
+    let mut args = Vec::from_iter(release.then_some("--release"));
+    args.extend(scenarios.iter().flat_map(|scenario| ["--package", scenario.name]));
+    folder_of(&workspace::build(&args)?)
+}
+
+/// The folder that cargo put these controllers in.
+pub fn folder_of(built: &BTreeMap<String, PathBuf>) -> Result<PathBuf> {
+    let binary = CONTROLLERS.iter().find_map(|controller| built.get(controller.name));
+    Ok(binary.and_then(|binary| binary.parent()).context("cargo built no controller")?.to_owned())
 }
 
 /// The name of the image that adds `helm` to a controller.

@@ -221,12 +221,8 @@ async fn relay(State(shared): State<Arc<Shared>>, request: Request) -> Response 
         Some(Fault::Delay(delay)) => tokio::time::sleep(delay).await,
         _ => {}
     }
-    let mut headers = call.headers.clone();
-    headers.remove(header::HOST);
     let epoch = flow.borrow().epoch;
-    let forward =
-        shared.http.0.request(call.method.clone(), format!("{}{}", shared.upstream, call.uri));
-    let reply = forward.headers(headers).body(call.body.clone()).send().await;
+    let reply = shared.http.forward(&shared.upstream, &call).send().await;
     if fault == Some(Fault::Freeze) {
         shared.flow.send_modify(|flow| flow.frozen = flow.closed);
         let _ = flow.wait_for(|flow| !flow.closed).await;

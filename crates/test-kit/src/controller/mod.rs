@@ -75,7 +75,13 @@ impl Controller {
     /// Waits until `/readyz` answers 200.
     #[track_caller]
     pub fn wait_ready(&self) {
-        eventually(&format!("{} to be ready", self.name), || {
+        self.wait_ready_within(patience());
+    }
+
+    /// [`Controller::wait_ready`] with a limit of its own.
+    #[track_caller]
+    pub fn wait_ready_within(&self, limit: Duration) {
+        eventually_within(limit, &format!("{} to be ready", self.name), || {
             self.process.assert_running();
             let reply = self.probe("/readyz").map_err(|error| format!("{error:#}"))?;
             if reply.status == 200 { Ok(()) } else { Err(reply.text()) }
@@ -92,6 +98,13 @@ impl Controller {
                 .map_err(|e| format!("{e:#}"))?;
             if reply.status == 200 { Ok(Metrics(reply.text())) } else { Err(reply.text()) }
         })
+    }
+
+    /// How many passes are running or due, Events unsent and caches filling.
+    #[track_caller]
+    pub fn backlog(&self) -> f64 {
+        let metrics = self.metrics();
+        metrics.sum("controller_runtime_active_workers", &[]) + metrics.sum("workqueue_depth", &[])
     }
 
     /// Every request that the API server has had from it, across restarts.
@@ -122,9 +135,7 @@ impl Controller {
         let (mut seen, mut since, mut probes) = (0, Instant::now(), 0);
         eventually_within(limit, &format!("{} to settle", self.name), || {
             let _ = self.admin.request("GET", "/api/v1/namespaces/default", None);
-            let metrics = self.metrics();
-            let busy = metrics.sum("controller_runtime_active_workers", &[])
-                + metrics.sum("workqueue_depth", &[]);
+            let busy = self.backlog();
             let (count, last) = self.audit.read(|all| {
                 let work = |r: &&Request| {
                     r.credential == self.credential && r.verb != "watch" && !r.is_lease()

@@ -1,0 +1,53 @@
+//! `cargo xtask bench`.
+
+use std::path::PathBuf;
+use std::process::Command;
+
+use anyhow::{Context, Result, ensure};
+use flotilla_test_kit::workspace;
+use flotilla_tests::bench::{self, Plan};
+
+use crate::product;
+
+/// Runs the benchmarks, on release builds.
+#[derive(clap::Args)]
+pub struct Args {
+    /// Only this controller's.
+    #[arg(value_parser = product::controller_names())]
+    name: Option<String>,
+    /// How many primary objects there are [default: the controller's own workload].
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
+    size: Option<u32>,
+    /// An upstream binary that you have built, to run the same workload after ours.
+    #[arg(long, value_name = "PATH", requires = "name")]
+    peer_bin: Option<PathBuf>,
+    /// Also run the workload as three shards.
+    #[arg(long)]
+    shards: bool,
+    /// Leave out the floor, which takes two more runs.
+    #[arg(long)]
+    no_floor: bool,
+    /// Use debug builds, to try a workload out. The times then mean nothing.
+    #[arg(long)]
+    debug: bool,
+}
+
+/// Runs the task.
+pub fn run(args: Args) -> Result<()> {
+    let peer = args.peer_bin.map(|path| path.canonicalize().with_context(|| format!("cannot find {}", path.display())));
+    let peer = peer.transpose()?;
+    if cfg!(debug_assertions) && !args.debug {
+        // The stand-ins and the floor's client live in this process, and must not be what is slow.
+        let optimised = workspace::build(&["--release", "--package", "xtask"])?.remove("xtask").context("cargo built no xtask")?;
+        ensure!(Command::new(optimised).args(std::env::args_os().skip(1)).status()?.success(), "the benchmark failed");
+        return Ok(());
+    }
+    let scenarios = product::scenarios(args.name.as_deref());
+    let binaries = product::prepare(&scenarios, !args.debug)?;
+    for scenario in scenarios {
+        let size = args.size.map_or(scenario.size, |size| size as usize);
+        let plan = Plan { program: binaries.join(scenario.name), size, floor: !args.no_floor, shards: args.shards, peer: peer.clone() };
+        bench::run(scenario, &plan);
+    }
+    Ok(())
+}
