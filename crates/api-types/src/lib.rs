@@ -2,10 +2,12 @@
 //!
 //! Kinds that Flotilla owns are complete. Third-party kinds declare only the fields in use.
 
+pub mod bindy;
 pub mod capi;
 pub mod condition;
 pub mod cosmo;
 pub mod discovery;
+pub mod fanout;
 pub mod fleet;
 pub mod fleet_addon_config;
 pub mod hub;

@@ -16,7 +16,9 @@ use serde::{Deserialize, Serialize};
 
 pub use config::{ConfigMapRefs, Dnssec, KeysFrom, KeysSecretRef, ServerConfig, Signing};
 pub use key::{KeyAlgorithm, KeySecret, KeySecretMetadata, RndcKey, RndcSecretRef};
-pub use status::{Bind9ClusterStatus, Bind9InstanceStatus, ClusterReference, KeyRotation, ZoneReference};
+pub use status::{
+    Bind9ClusterStatus, Bind9InstanceStatus, ClusterReference, KeyRotation, ZoneReference,
+};
 pub use verbatim::Verbatim;
 pub use workload::{Claim, Image, ServiceConfig, Sidecar, Storage, StorageType};
 
@@ -44,8 +46,12 @@ pub fn crds() -> Vec<CustomResourceDefinition> {
 #[kube(doc = "Offers one set of BIND settings to every namespace that asks for it.")]
 #[kube(printcolumn = r#"{"name":"Version","type":"string","jsonPath":".spec.version"}"#)]
 #[kube(printcolumn = r#"{"name":"Primary","type":"integer","jsonPath":".spec.primary.replicas"}"#)]
-#[kube(printcolumn = r#"{"name":"Secondary","type":"integer","jsonPath":".spec.secondary.replicas"}"#)]
-#[kube(printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].status"}"#)]
+#[kube(
+    printcolumn = r#"{"name":"Secondary","type":"integer","jsonPath":".spec.secondary.replicas"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].status"}"#
+)]
 pub struct ClusterBind9ProviderSpec {
     /// The home namespace, which has a Bind9Cluster while no other needs one, and whenever a role asks for
     /// replicas. Defaults to the controller's own.
@@ -63,8 +69,12 @@ pub struct ClusterBind9ProviderSpec {
 #[kube(doc = "A group of BIND servers in one namespace that share their settings.")]
 #[kube(printcolumn = r#"{"name":"Version","type":"string","jsonPath":".spec.version"}"#)]
 #[kube(printcolumn = r#"{"name":"Primary","type":"integer","jsonPath":".spec.primary.replicas"}"#)]
-#[kube(printcolumn = r#"{"name":"Secondary","type":"integer","jsonPath":".spec.secondary.replicas"}"#)]
-#[kube(printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].status"}"#)]
+#[kube(
+    printcolumn = r#"{"name":"Secondary","type":"integer","jsonPath":".spec.secondary.replicas"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].status"}"#
+)]
 #[serde(rename_all = "camelCase")]
 pub struct Bind9ClusterSpec {
     /// The tag of the BIND image.
@@ -176,7 +186,9 @@ impl Role {
 #[kube(printcolumn = r#"{"name":"Role","type":"string","jsonPath":".spec.role"}"#)]
 #[kube(printcolumn = r#"{"name":"Replicas","type":"integer","jsonPath":".spec.replicas"}"#)]
 #[kube(printcolumn = r#"{"name":"Zones","type":"integer","jsonPath":".status.zonesCount"}"#)]
-#[kube(printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].status"}"#)]
+#[kube(
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].status"}"#
+)]
 #[serde(rename_all = "camelCase")]
 pub struct Bind9InstanceSpec {
     /// The Bind9Cluster in this namespace, or the ClusterBind9Provider, to inherit from. Empty inherits nothing.

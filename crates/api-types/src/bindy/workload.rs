@@ -92,7 +92,8 @@ pub enum StorageType {
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "camelCase")]
 pub struct Claim {
-    /// An existing claim, whose name must start with `bindy-`. If unset, `<instance>-data` is created.
+    /// The claim, whose name must start with `bindy-`; `<instance>-data` if unset. It is created if it is missing
+    /// and `size` is set.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub claim_name: Option<String>,
     /// The storage class of a created claim.

@@ -2,8 +2,11 @@
 
 use std::collections::BTreeMap;
 
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSONSchemaProps,
+};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::LabelSelector;
-use kube::CustomResource;
+use kube::{CustomResource, CustomResourceExt};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
@@ -20,6 +23,21 @@ pub const FINALIZER: &str = "fanout.flotilla.dev/cleanup";
 /// The label of every placed object. Its value is the provider's name.
 pub const PROVIDER_LABEL: &str = "fanout.flotilla.dev/provider";
 
+/// The CRD. It limits a provider's name to what fits into [`PROVIDER_LABEL`].
+pub fn crd() -> CustomResourceDefinition {
+    let of_type = |type_: &str| JSONSchemaProps { type_: Some(type_.into()), ..Default::default() };
+    let name = JSONSchemaProps { max_length: Some(63), ..of_type("string") };
+    let metadata =
+        JSONSchemaProps { properties: Some([("name".into(), name)].into()), ..of_type("object") };
+    let mut crd = ClusterProvider::crd();
+    for version in &mut crd.spec.versions {
+        if let Some(root) = version.schema.as_mut().and_then(|s| s.open_api_v3_schema.as_mut()) {
+            root.properties.get_or_insert_default().insert("metadata".into(), metadata.clone());
+        }
+    }
+    crd
+}
+
 /// Which objects to place, and which namespaces get them.
 #[derive(CustomResource, Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[kube(group = "fanout.flotilla.dev", version = "v1alpha1", kind = "ClusterProvider")]
@@ -28,8 +46,12 @@ pub const PROVIDER_LABEL: &str = "fanout.flotilla.dev/provider";
 #[kube(printcolumn = r#"{"name":"Namespaces","type":"integer","jsonPath":".status.namespaces"}"#)]
 #[kube(printcolumn = r#"{"name":"Consumers","type":"integer","jsonPath":".status.consumers"}"#)]
 #[kube(printcolumn = r#"{"name":"Denied","type":"integer","jsonPath":".status.deniedConsumers"}"#)]
-#[kube(printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].status"}"#)]
-#[kube(printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].reason"}"#)]
+#[kube(
+    printcolumn = r#"{"name":"Ready","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].status"}"#
+)]
+#[kube(
+    printcolumn = r#"{"name":"Reason","type":"string","jsonPath":".status.conditions[?(@.type=='Ready')].reason"}"#
+)]
 #[kube(printcolumn = r#"{"name":"Age","type":"date","jsonPath":".metadata.creationTimestamp"}"#)]
 #[serde(rename_all = "camelCase")]
 pub struct ClusterProviderSpec {

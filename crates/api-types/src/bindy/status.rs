@@ -130,7 +130,9 @@ struct StoredCondition {
     last_transition_time: Option<String>,
 }
 
-fn conditions_without_nulls<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Condition>, D::Error> {
+fn conditions_without_nulls<'de, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<Vec<Condition>, D::Error> {
     let condition = |stored: StoredCondition| Condition {
         type_: stored.type_,
         status: stored.status,
