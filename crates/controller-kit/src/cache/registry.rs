@@ -137,7 +137,7 @@ impl Pass {
     /// one, which stops when none of them asked in its last run. It gates nothing.
     ///
     /// This waits for the first list, without holding up other passes.
-    pub async fn watch<K>(&self, purpose: &'static str, watch: Watch) -> Cache<K> {
+    pub async fn watch<K>(&self, purpose: impl std::hash::Hash, watch: Watch) -> Cache<K> {
         let id = hash((purpose, watch.identity()));
         let cache = {
             let mut shared = self.kit.caches.shared.lock();
