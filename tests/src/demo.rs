@@ -21,7 +21,11 @@ pub struct Stage {
 
 impl Stage {
     /// Starts everything, applies the examples, and prints what came of them. `binaries` is a folder.
-    pub fn play(scenarios: &[&'static Scenario], binaries: &Path, out: &mut dyn Write) -> std::io::Result<Self> {
+    pub fn play(
+        scenarios: &[&'static Scenario],
+        binaries: &Path,
+        out: &mut dyn Write,
+    ) -> std::io::Result<Self> {
         let began = Instant::now();
         writeln!(out, "Starting etcd, kube-apiserver and kube-controller-manager on loopback")?;
         let plane = ControlPlane::start();
@@ -31,13 +35,15 @@ impl Stage {
         let played = in_parallel(scenarios, |scenario| {
             attempt(|| {
                 let mut demo = (scenario.demo)(&plane);
-                let controller = demo.configure(plane.controller(binaries.join(scenario.name))).start();
+                let controller =
+                    demo.configure(plane.controller(binaries.join(scenario.name))).start();
                 let account = demo.play(&plane);
                 controller.settle();
                 (account, controller, demo)
             })
         });
-        let mut stage = Self { failed: Vec::new(), to_try: Vec::new(), _running: Vec::new(), plane };
+        let mut stage =
+            Self { failed: Vec::new(), to_try: Vec::new(), _running: Vec::new(), plane };
         for (scenario, outcome) in scenarios.iter().zip(played) {
             writeln!(out, "\n{}", scenario.name)?;
             match outcome {
@@ -64,7 +70,9 @@ impl Stage {
 }
 
 fn tell(account: &Account, out: &mut dyn Write) -> std::io::Result<()> {
-    for (heading, lines) in [("in", &account.went_in), ("out", &account.came_out), ("stand-in", &account.stand_ins)] {
+    for (heading, lines) in
+        [("in", &account.went_in), ("out", &account.came_out), ("stand-in", &account.stand_ins)]
+    {
         for (place, line) in lines.iter().enumerate() {
             writeln!(out, "  {:<9} {line}", if place == 0 { heading } else { "" })?;
         }

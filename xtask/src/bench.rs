@@ -34,19 +34,32 @@ pub struct Args {
 
 /// Runs the task.
 pub fn run(args: Args) -> Result<()> {
-    let peer = args.peer_bin.map(|path| path.canonicalize().with_context(|| format!("cannot find {}", path.display())));
+    let peer = args
+        .peer_bin
+        .map(|path| path.canonicalize().with_context(|| format!("cannot find {}", path.display())));
     let peer = peer.transpose()?;
     if cfg!(debug_assertions) && !args.debug {
         // The stand-ins and the floor's client live in this process, and must not be what is slow.
-        let optimised = workspace::build(&["--release", "--package", "xtask"])?.remove("xtask").context("cargo built no xtask")?;
-        ensure!(Command::new(optimised).args(std::env::args_os().skip(1)).status()?.success(), "the benchmark failed");
+        let optimised = workspace::build(&["--release", "--package", "xtask"])?
+            .remove("xtask")
+            .context("cargo built no xtask")?;
+        ensure!(
+            Command::new(optimised).args(std::env::args_os().skip(1)).status()?.success(),
+            "the benchmark failed"
+        );
         return Ok(());
     }
     let scenarios = product::scenarios(args.name.as_deref());
-    let binaries = product::prepare(&scenarios, !args.debug)?;
+    let binaries = product::prepare(args.name.as_deref(), !args.debug)?;
     for scenario in scenarios {
         let size = args.size.map_or(scenario.size, |size| size as usize);
-        let plan = Plan { program: binaries.join(scenario.name), size, floor: !args.no_floor, shards: args.shards, peer: peer.clone() };
+        let plan = Plan {
+            program: binaries.join(scenario.name),
+            size,
+            floor: !args.no_floor,
+            shards: args.shards,
+            peer: peer.clone(),
+        };
         bench::run(scenario, &plan);
     }
     Ok(())

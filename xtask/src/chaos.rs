@@ -39,7 +39,7 @@ pub struct Args {
 /// Runs the task. Controllers are tried side by side, each on its own control plane.
 pub fn run(args: Args) -> Result<()> {
     let scenarios = product::scenarios(args.name.as_deref());
-    let binaries = product::prepare(&scenarios, args.release)?;
+    let binaries = product::prepare(args.name.as_deref(), args.release)?;
     std::panic::set_hook(Box::new(|_| {}));
     let outcomes = flotilla_tests::in_parallel(&scenarios, |scenario| {
         attempt(|| play(&args, scenario, &binaries)).unwrap_or_else(|cause| {
@@ -73,7 +73,11 @@ fn play(args: &Args, scenario: &'static Scenario, binaries: &Path) -> (usize, us
         }
         let (played, stops) = (passed + failed, failed > 0 && args.fail_fast);
         if played % 50 == 0 || played == seeds.len() || stops {
-            println!("{name}: {played} of {} played in {:.0?}, {failed} failed", seeds.len(), began.elapsed());
+            println!(
+                "{name}: {played} of {} played in {:.0?}, {failed} failed",
+                seeds.len(),
+                began.elapsed()
+            );
         }
         if stops {
             break;

@@ -23,13 +23,14 @@ pub struct Args {
 /// Runs the task.
 pub fn run(args: Args) -> Result<()> {
     let scenarios = product::scenarios(args.only.as_deref());
-    let binaries = product::prepare(&scenarios, false)?;
+    let binaries = product::prepare(args.only.as_deref(), false)?;
     if scenarios.iter().any(|scenario| scenario.name == "provider-fanout-controller") {
         Tool::Named.locate()?;
     }
     // Each failure is printed in its place in the account.
     std::panic::set_hook(Box::new(|_| {}));
-    let stage = attempt(|| Stage::play(&scenarios, &binaries, &mut std::io::stdout())).map_err(|cause| anyhow!(cause))??;
+    let stage = attempt(|| Stage::play(&scenarios, &binaries, &mut std::io::stdout()))
+        .map_err(|cause| anyhow!(cause))??;
     ensure!(stage.failed.is_empty(), "these did not converge: {}", stage.failed.join(", "));
     if args.once || !std::io::stdout().is_terminal() {
         return Ok(());

@@ -4,6 +4,7 @@ mod bench;
 mod chaos;
 mod codegen;
 mod demo;
+mod deny;
 mod dist;
 mod image;
 mod product;
@@ -31,6 +32,8 @@ enum Task {
     Image(image::Args),
     /// Build the files of a release
     Dist(dist::Args),
+    /// Check the dependencies' licences, duplicates and sources
+    Deny,
 }
 
 fn main() -> ExitCode {
@@ -41,6 +44,7 @@ fn main() -> ExitCode {
         Task::Bench(args) => bench::run(args),
         Task::Codegen(args) => codegen::run(args),
         Task::Image(args) => image::run(args),
+        Task::Deny => deny::run(),
         Task::Dist(args) => dist::run(args),
     };
     flotilla_test_kit::clean_up();

@@ -52,14 +52,23 @@ pub fn scenarios(name: Option<&str>) -> Vec<&'static Scenario> {
     scenarios::ALL.iter().filter(|scenario| name.is_none_or(|name| name == scenario.name)).collect()
 }
 
-/// Builds the binaries of these scenarios to run here, installs a control plane if there is none, and returns the
-/// folder that the binaries are in.
-pub fn prepare(scenarios: &[&Scenario], release: bool) -> Result<PathBuf> {
+/// Installs a control plane if there is none, and does as [`build_here`].
+pub fn prepare(name: Option<&str>, release: bool) -> Result<PathBuf> {
     for tool in [Tool::Etcd, Tool::ApiServer, Tool::ControllerManager] {
         tool.locate()?;
     }
+    build_here(name, release)
+}
+
+/// Builds the controller of that name, or all of them, to run on this machine. Returns the folder that they are in.
+pub fn build_here(name: Option<&str>, release: bool) -> Result<PathBuf> {
     let mut args = Vec::from_iter(release.then_some("--release"));
-    args.extend(scenarios.iter().flat_map(|scenario| ["--package", scenario.name]));
+    match name {
+        Some(name) => args.extend(["--package", name]),
+        None => {
+            args.extend(CONTROLLERS.iter().flat_map(|controller| ["--package", controller.name]))
+        }
+    }
     folder_of(&workspace::build(&args)?)
 }
 

@@ -18,9 +18,13 @@ pub fn run(args: Args) -> Result<()> {
     for tool in Tool::FOR_TESTS {
         tool.locate()?;
     }
-    let binaries = product::folder_of(&workspace::build(&["--workspace", "--bins", "--examples"])?)?;
+    let binaries =
+        product::folder_of(&workspace::build(&["--workspace", "--bins", "--examples"])?)?;
     let mut cargo = workspace::cargo();
     cargo.args(["test", "--workspace", "--no-fail-fast"]).args(args.rest);
-    ensure!(cargo.env(workspace::BINARIES_VARIABLE, binaries).status()?.success(), "some tests failed");
+    ensure!(
+        cargo.env(workspace::BINARIES_VARIABLE, binaries).status()?.success(),
+        "some tests failed"
+    );
     Ok(())
 }

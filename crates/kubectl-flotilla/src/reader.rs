@@ -4,8 +4,8 @@ use std::collections::{BTreeMap, HashMap};
 use std::rc::Rc;
 use std::time::Duration;
 
+use futures::StreamExt;
 use futures::stream::{self, LocalBoxStream, SelectAll};
-use futures::{StreamExt, TryStreamExt};
 use http::StatusCode;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResource, ListMeta};
 use kube::api::{ListParams, WatchEvent, WatchParams};
@@ -290,10 +290,8 @@ fn watch(
         request.watch(&params, version)
     }?;
     let client = api.client.clone();
-    let events = stream::once(async move {
-        client.request_events::<Object>(request).await.map(|it| it.into_stream())
-    });
-    let sound = events.try_flatten().take_while(|event| {
+    let opened = stream::once(async move { client.request_events::<Object>(request).await.ok() });
+    let sound = opened.flat_map(stream::iter).flatten().take_while(|event| {
         std::future::ready(!matches!(event, Err(_) | Ok(WatchEvent::Error(_))))
     });
     let ended = stream::once(std::future::ready(None));

@@ -10,7 +10,11 @@ use serde_json::Value;
 
 /// Sends the writes among `calls` with the credentials that they were recorded with, those to one object in their
 /// order. Returns the time taken and how many were refused.
-pub(super) fn replay(plane: &ControlPlane, calls: Vec<Call>, concurrency: usize) -> (Duration, usize) {
+pub(super) fn replay(
+    plane: &ControlPlane,
+    calls: Vec<Call>,
+    concurrency: usize,
+) -> (Duration, usize) {
     let (mut places, mut chains) = (HashMap::new(), Vec::<Vec<Call>>::new());
     for mut call in calls.into_iter().filter(|call| call.method != "GET") {
         let mut body = call.json();
@@ -30,20 +34,29 @@ pub(super) fn replay(plane: &ControlPlane, calls: Vec<Call>, concurrency: usize)
         async move {
             let mut refused = 0;
             for call in chain {
-                refused += usize::from(!target.0.resend(&target.1, &call).await.is_ok_and(|reply| reply.status < 300));
+                refused += usize::from(
+                    !target.0.resend(&target.1, &call).await.is_ok_and(|reply| reply.status < 300),
+                );
             }
             refused
         }
     };
     let began = Instant::now();
-    let refused = block_on(stream::iter(chains).map(send).buffer_unordered(concurrency).collect::<Vec<usize>>());
+    let refused = block_on(
+        stream::iter(chains).map(send).buffer_unordered(concurrency).collect::<Vec<usize>>(),
+    );
     (began.elapsed(), refused.iter().sum())
 }
 
 /// UIDs and revisions are not those of the recorded run.
 fn drop_preconditions(body: &mut Value) {
     if let Some(operations) = body.as_array_mut() {
-        operations.retain(|operation| !matches!(operation["path"].as_str(), Some("/metadata/uid" | "/metadata/resourceVersion")));
+        operations.retain(|operation| {
+            !matches!(
+                operation["path"].as_str(),
+                Some("/metadata/uid" | "/metadata/resourceVersion")
+            )
+        });
     }
     if let Some(fields) = body.as_object_mut() {
         fields.remove("preconditions");

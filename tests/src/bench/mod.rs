@@ -7,7 +7,9 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use flotilla_test_kit::{ControlPlane, Controller, Launch, Proxy, Request, Requests, eventually_within};
+use flotilla_test_kit::{
+    ControlPlane, Controller, Launch, Proxy, Request, Requests, eventually_within,
+};
 use jiff::Timestamp;
 
 use crate::scenario::{SHARD_LABEL, Scenario, Workload};
@@ -106,14 +108,30 @@ impl Bench {
         let [mut controller] = controllers;
         let requests = controller.requests();
         let done = last_answer(&requests.writes(), began);
-        say("time to converge", format_args!("{:.2?}", last_answer(&requests.writes().only(|write| write.resource != "events"), began)));
+        say(
+            "time to converge",
+            format_args!(
+                "{:.2?}",
+                last_answer(&requests.writes().only(|write| write.resource != "events"), began)
+            ),
+        );
         say("  with every Event sent", format_args!("{done:.2?}"));
         costs(&controller, &requests);
-        say("requests for each object", format_args!("{:.2}", requests.len() as f64 / plan.size as f64));
+        say(
+            "requests for each object",
+            format_args!("{:.2}", requests.len() as f64 / plan.size as f64),
+        );
 
         let mut delays: Vec<Duration> = (0..CHANGES).map(|round| self.change(round)).collect();
         delays.sort();
-        say("change to effect", format_args!("median {:.1?}, 99th percentile {:.1?}", delays[CHANGES / 2], delays[CHANGES * 99 / 100 - 1]));
+        say(
+            "change to effect",
+            format_args!(
+                "median {:.1?}, 99th percentile {:.1?}",
+                delays[CHANGES / 2],
+                delays[CHANGES * 99 / 100 - 1]
+            ),
+        );
         for (label, value) in self.workload.extras(&self.plane, &controller) {
             say(&label, value);
         }
@@ -121,11 +139,22 @@ impl Bench {
         controller.settle_within(LIMIT);
         let cpu = controller.process().usage().cpu;
         let idle = controller.requests_during(|| std::thread::sleep(IDLING));
-        say(&format!("idling for {IDLING:?}"), format_args!("{} requests, {:.2?} CPU", idle.len(), controller.process().usage().cpu - cpu));
+        say(
+            &format!("idling for {IDLING:?}"),
+            format_args!(
+                "{} requests, {:.2?} CPU",
+                idle.len(),
+                controller.process().usage().cpu - cpu
+            ),
+        );
         let restart = controller.requests_of_restart();
         let usage = controller.process().usage();
-        let (all, written, peak) = (restart.len(), restart.writes().len(), mebibytes(usage.peak_resident));
-        say("restart", format_args!("{all} requests, {written} writes, {:.2?} CPU, {peak}", usage.cpu));
+        let (all, written, peak) =
+            (restart.len(), restart.writes().len(), mebibytes(usage.peak_resident));
+        say(
+            "restart",
+            format_args!("{all} requests, {written} writes, {:.2?} CPU, {peak}", usage.cpu),
+        );
         (done, requests.writes().len())
     }
 
@@ -133,7 +162,10 @@ impl Bench {
         let began = Instant::now();
         let shows = self.workload.change(&self.plane, round);
         while !shows() {
-            assert!(began.elapsed() < flotilla_test_kit::patience(), "change {round} had no effect");
+            assert!(
+                began.elapsed() < flotilla_test_kit::patience(),
+                "change {round} had no effect"
+            );
             std::thread::sleep(Duration::from_millis(1));
         }
         began.elapsed()
@@ -145,23 +177,47 @@ impl Bench {
         self.converge(&[self.launch(program).through(&proxy).spawn()]);
         self.rewind();
         let (floor, refused) = floor::replay(&self.plane, proxy.calls(), CONCURRENCY);
-        say("floor", format_args!("{floor:.2?} ({refused} refused); ours is {:.2} times that", ours.as_secs_f64() / floor.as_secs_f64()));
+        say(
+            "floor",
+            format_args!(
+                "{floor:.2?} ({refused} refused); ours is {:.2} times that",
+                ours.as_secs_f64() / floor.as_secs_f64()
+            ),
+        );
     }
 
     fn shards(&mut self, program: &Path, alone: usize) {
         self.rewind();
-        let shards = [0, 1, 2].map(|shard| self.launch(program).arg(format!("--watch-label-selector={SHARD_LABEL}={shard}")).spawn());
+        let shards = [0, 1, 2].map(|shard| {
+            self.launch(program)
+                .arg(format!("--watch-label-selector={SHARD_LABEL}={shard}"))
+                .spawn()
+        });
         self.converge(&shards);
         let writes = shards.each_ref().map(|shard| shard.requests().writes());
         let mut writers: BTreeMap<_, BTreeSet<usize>> = BTreeMap::new();
         for (shard, writes) in writes.iter().enumerate() {
-            for write in writes.iter().filter(|write| write.resource != "events" && write.code.is_some_and(|code| code < 300)) {
-                writers.entry((&write.resource, &write.group, &write.namespace, &write.name)).or_default().insert(shard);
+            for write in writes.iter().filter(|write| {
+                write.resource != "events" && write.code.is_some_and(|code| code < 300)
+            }) {
+                writers
+                    .entry((&write.resource, &write.group, &write.namespace, &write.name))
+                    .or_default()
+                    .insert(shard);
             }
         }
         let mut shared = BTreeMap::<&str, usize>::new();
-        writers.iter().filter(|(_, shards)| shards.len() > 1).for_each(|(object, _)| *shared.entry(object.0).or_default() += 1);
-        say("three shards", format_args!("{:?} writes, against {alone} alone", writes.each_ref().map(|writes| writes.len())));
+        writers
+            .iter()
+            .filter(|(_, shards)| shards.len() > 1)
+            .for_each(|(object, _)| *shared.entry(object.0).or_default() += 1);
+        say(
+            "three shards",
+            format_args!(
+                "{:?} writes, against {alone} alone",
+                writes.each_ref().map(|writes| writes.len())
+            ),
+        );
         say("  objects that several wrote", format_args!("{shared:?}"));
         drop(shards);
         let whole = [self.launch(program).spawn()];
@@ -187,12 +243,17 @@ impl Bench {
 }
 
 fn last_answer(requests: &[Request], since: Timestamp) -> Duration {
-    requests.iter().filter_map(|request| request.answered).max().map_or(Duration::ZERO, |last| last.duration_since(since).unsigned_abs())
+    requests
+        .iter()
+        .filter_map(|request| request.answered)
+        .max()
+        .map_or(Duration::ZERO, |last| last.duration_since(since).unsigned_abs())
 }
 
 fn costs(controller: &Controller, requests: &Requests) {
     let usage = controller.process().usage();
-    let verbs: Vec<String> = requests.by_verb().iter().map(|(verb, count)| format!("{count} {verb}")).collect();
+    let verbs: Vec<String> =
+        requests.by_verb().iter().map(|(verb, count)| format!("{count} {verb}")).collect();
     say("requests", format_args!("{} ({})", requests.len(), verbs.join(", ")));
     say("CPU", format_args!("{:.2?}", usage.cpu));
     say("peak memory", mebibytes(usage.peak_resident));

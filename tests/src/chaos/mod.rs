@@ -49,7 +49,12 @@ impl Suite {
                 writes = run.proxy.calls().iter().filter(|call| call.is_work()).count();
             }
         }
-        let read = run.proxy.calls().into_iter().filter(|call| call.is_watch()).map(|call| call.resource());
+        let read = run
+            .proxy
+            .calls()
+            .into_iter()
+            .filter(|call| call.is_watch())
+            .map(|call| call.resource());
         let resources = read.collect::<BTreeSet<_>>().into_iter().collect();
         drop(run);
         Self { scenario, program, plane, states, writes, resources }
@@ -73,7 +78,8 @@ impl Suite {
         let mut families = Trial::systematic(self.writes, self.resources.len());
         families.push((0..count).map(|_| Trial::walk(random.u64(..1_000_000))).collect());
         families.iter_mut().for_each(|family| random.shuffle(family));
-        let rounds = (0..count).flat_map(|round| families.iter().filter_map(move |family| family.get(round)));
+        let rounds = (0..count)
+            .flat_map(|round| families.iter().filter_map(move |family| family.get(round)));
         rounds.copied().take(count).collect()
     }
 

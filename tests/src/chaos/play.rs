@@ -18,7 +18,8 @@ const ELECTED: &[&str] = &[
 impl Suite {
     /// Panics if the trial fails.
     pub(super) fn play(&self, trial: Trial) {
-        let run = &mut self.run(if matches!(trial, Trial::Partition { .. }) { ELECTED } else { &[] });
+        let run =
+            &mut self.run(if matches!(trial, Trial::Partition { .. }) { ELECTED } else { &[] });
         let named = |place: usize| self.resources[place % self.resources.len()].as_str();
         match trial {
             Trial::Crash { write, late } => self.crash(run, write, late),
@@ -105,7 +106,11 @@ impl Suite {
             run.proxy.hold_watches(resource);
             run.take(step);
             run.pause();
-            if expire { run.proxy.expire_watches() } else { run.proxy.heal() }
+            if expire {
+                run.proxy.expire_watches()
+            } else {
+                run.proxy.heal()
+            }
             run.conclude(&self.states[&step]);
         }
     }
@@ -144,7 +149,9 @@ impl Suite {
         self.settle(run, Step::Set(0));
         let before = run.proxy.calls().len();
         let resource = resource.to_owned();
-        run.proxy.rule(move |call| (call.method == "GET" && call.resource() == resource).then_some(Fault::Refuse(code)));
+        run.proxy.rule(move |call| {
+            (call.method == "GET" && call.resource() == resource).then_some(Fault::Refuse(code))
+        });
         run.controller.respawn();
         // Long enough for a cache to give up, and for passes to run without it.
         for _ in 0..20 {
@@ -156,12 +163,20 @@ impl Suite {
         run.pause();
         run.proxy.heal();
         run.conclude(&self.states[&Step::Set(0)]);
-        let deleted: Vec<String> = run.proxy.calls().drain(before..).filter(|call| call.method == "DELETE").map(|call| call.uri).collect();
+        let deleted: Vec<String> = run
+            .proxy
+            .calls()
+            .drain(before..)
+            .filter(|call| call.method == "DELETE")
+            .map(|call| call.uri)
+            .collect();
         assert!(deleted.is_empty(), "a failed read led to the deletion of {deleted:?}");
     }
 
     fn partition(&self, run: &mut Run, write: usize) {
-        until("a leader", || run.controller.metrics().sum("leader_election_master_status", &[]) == 1.0);
+        until("a leader", || {
+            run.controller.metrics().sum("leader_election_master_status", &[]) == 1.0
+        });
         let mut other = run.replica(ELECTED);
         run.proxy.strike_write(write, Fault::Freeze);
         let mut swapped = false;
@@ -171,10 +186,17 @@ impl Suite {
             swapped = true;
         });
         if swapped {
-            assert!(!other.0.wait_exit().success(), "a leader that lost its Lease exited with status 0");
-            let times = |calls: Vec<Call>| calls.into_iter().filter(Call::is_work).map(|call| call.at);
+            assert!(
+                !other.0.wait_exit().success(),
+                "a leader that lost its Lease exited with status 0"
+            );
+            let times =
+                |calls: Vec<Call>| calls.into_iter().filter(Call::is_work).map(|call| call.at);
             let (old, new) = (times(other.1.calls()).max(), times(run.proxy.calls()).min());
-            assert!(new.is_none() || old < new, "the old leader tried to write after the new one had begun");
+            assert!(
+                new.is_none() || old < new,
+                "the old leader tried to write after the new one had begun"
+            );
         }
     }
 
@@ -194,7 +216,11 @@ impl Suite {
                     let (mut dice, mut left) = (random.fork(), random.usize(1..5));
                     run.proxy.rule(move |call| {
                         let late = Fault::Delay(Duration::from_millis(dice.u64(20..200)));
-                        let fault = WRITE_FAULTS.get(dice.usize(..6)).filter(|fault| **fault != Fault::Hang).copied().unwrap_or(late);
+                        let fault = WRITE_FAULTS
+                            .get(dice.usize(..6))
+                            .filter(|fault| **fault != Fault::Hang)
+                            .copied()
+                            .unwrap_or(late);
                         let strikes = left > 0 && !call.is_watch() && dice.u8(..4) == 0;
                         left -= usize::from(strikes);
                         strikes.then_some(fault)
@@ -203,7 +229,8 @@ impl Suite {
                 _ => {}
             }
             let removes = turn > 0 && step != Step::Remove && random.u8(..6) == 0;
-            step = if removes { Step::Remove } else { Step::Set(random.usize(..run.story.specs())) };
+            step =
+                if removes { Step::Remove } else { Step::Set(random.usize(..run.story.specs())) };
             run.take(step);
             match random.u8(..3) {
                 0 => std::thread::sleep(Duration::from_millis(random.u64(..40))),

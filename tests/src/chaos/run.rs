@@ -29,10 +29,21 @@ pub(super) struct Run<'a> {
 
 impl<'a> Run<'a> {
     /// Rewinds the control plane and starts the controller.
-    pub fn start(plane: &'a ControlPlane, scenario: &Scenario, program: &'a Path, args: &[&str]) -> Self {
+    pub fn start(
+        plane: &'a ControlPlane,
+        scenario: &Scenario,
+        program: &'a Path,
+        args: &[&str],
+    ) -> Self {
         plane.rewind();
         let (story, proxy) = ((scenario.story)(plane), Proxy::start(plane));
-        Self { controller: launch(plane, &*story, program, &proxy, args), plane, proxy, story, program }
+        Self {
+            controller: launch(plane, &*story, program, &proxy, args),
+            plane,
+            proxy,
+            story,
+            program,
+        }
     }
 
     /// Another replica, behind a proxy of its own.
@@ -75,8 +86,11 @@ impl<'a> Run<'a> {
         for _ in 0..12 {
             std::thread::sleep(Duration::from_millis(60));
             let _ = self.observe();
-            let busy = || self.controller.metrics().sum("controller_runtime_active_workers", &[]) > 0.0;
-            if std::mem::replace(&mut calls, self.proxy.calls().len()) == calls && (self.proxy.is_frozen() || !busy()) {
+            let busy =
+                || self.controller.metrics().sum("controller_runtime_active_workers", &[]) > 0.0;
+            if std::mem::replace(&mut calls, self.proxy.calls().len()) == calls
+                && (self.proxy.is_frozen() || !busy())
+            {
                 return;
             }
         }
@@ -98,7 +112,11 @@ impl<'a> Run<'a> {
         });
         self.reach(wanted);
         for call in self.proxy.calls().iter().filter(|call| call.method == "DELETE") {
-            assert!(call.json()["preconditions"]["uid"].is_string(), "DELETE {} has no UID precondition", call.uri);
+            assert!(
+                call.json()["preconditions"]["uid"].is_string(),
+                "DELETE {} has no UID precondition",
+                call.uri
+            );
         }
     }
 
@@ -108,41 +126,65 @@ impl<'a> Run<'a> {
             for object in self.plane.try_list(kind, None, "").unwrap_or_default() {
                 let mut lives = |owner: &Value| {
                     let uid = owner["uid"].to_string();
-                    living.contains(&uid) || (self.owner_exists(&object, owner) && living.insert(uid))
+                    living.contains(&uid)
+                        || (self.owner_exists(&object, owner) && living.insert(uid))
                 };
-                let owners = object["metadata"]["ownerReferences"].as_array().map_or(&[][..], Vec::as_slice);
-                if let (false, Ok(resource)) = (owners.is_empty() || owners.iter().any(&mut lives), self.plane.resource(kind)) {
+                let owners =
+                    object["metadata"]["ownerReferences"].as_array().map_or(&[][..], Vec::as_slice);
+                if let (false, Ok(resource)) =
+                    (owners.is_empty() || owners.iter().any(&mut lives), self.plane.resource(kind))
+                {
                     // As it was seen: the controller may have given it a new owner since.
                     let options = serde_json::json!({"preconditions": {"resourceVersion": object["metadata"]["resourceVersion"]}});
-                    let _ = self.plane.request("DELETE", &resource.path(&id_of(&object)), Some(("application/json", options.to_string())));
+                    let _ = self.plane.request(
+                        "DELETE",
+                        &resource.path(&id_of(&object)),
+                        Some(("application/json", options.to_string())),
+                    );
                 }
             }
         }
     }
 
     fn owner_exists(&self, object: &Value, owner: &Value) -> bool {
-        let id = id_of(&serde_json::json!({"metadata": {"namespace": object["metadata"]["namespace"], "name": owner["name"]}}));
-        match self.plane.resource_of(owner).and_then(|resource| self.plane.request("GET", &resource.path(&id), None)) {
+        let id = id_of(
+            &serde_json::json!({"metadata": {"namespace": object["metadata"]["namespace"], "name": owner["name"]}}),
+        );
+        match self
+            .plane
+            .resource_of(owner)
+            .and_then(|resource| self.plane.request("GET", &resource.path(&id), None))
+        {
             Ok(found) => found["metadata"]["uid"] == owner["uid"],
             Err(error) => error.code != 404,
         }
     }
 }
 
-fn launch(plane: &ControlPlane, story: &dyn Story, program: &Path, proxy: &Proxy, args: &[&str]) -> Controller {
-    story.configure(plane.controller(program).through(proxy).arg("--request-timeout=1500ms").args(args)).start()
+fn launch(
+    plane: &ControlPlane,
+    story: &dyn Story,
+    program: &Path,
+    proxy: &Proxy,
+    args: &[&str],
+) -> Controller {
+    story
+        .configure(
+            plane.controller(program).through(proxy).arg("--request-timeout=1500ms").args(args),
+        )
+        .start()
 }
 
 /// The first place where two values differ.
 fn difference(found: &Value, wanted: &Value, at: &str) -> Option<String> {
     match (found, wanted) {
         _ if found == wanted => None,
-        (Value::Object(a), Value::Object(b)) => {
-            a.keys().chain(b.keys()).find_map(|name| difference(&found[name], &wanted[name], &format!("{at}/{name}")))
-        }
-        (Value::Array(a), Value::Array(b)) if a.len() == b.len() => {
-            (0..a.len()).find_map(|place| difference(&a[place], &b[place], &format!("{at}/{place}")))
-        }
+        (Value::Object(a), Value::Object(b)) => a
+            .keys()
+            .chain(b.keys())
+            .find_map(|name| difference(&found[name], &wanted[name], &format!("{at}/{name}"))),
+        (Value::Array(a), Value::Array(b)) if a.len() == b.len() => (0..a.len())
+            .find_map(|place| difference(&a[place], &b[place], &format!("{at}/{place}"))),
         _ => Some(format!("{at} is {found}, where an undisturbed run has {wanted}")),
     }
 }

@@ -5,8 +5,14 @@ use std::fmt;
 use flotilla_test_kit::Fault;
 
 /// What can happen to one write.
-pub(super) const WRITE_FAULTS: [Fault; 6] =
-    [Fault::LoseReply, Fault::Refuse(409), Fault::Refuse(429), Fault::Refuse(500), Fault::Refuse(503), Fault::Hang];
+pub(super) const WRITE_FAULTS: [Fault; 6] = [
+    Fault::LoseReply,
+    Fault::Refuse(409),
+    Fault::Refuse(429),
+    Fault::Refuse(500),
+    Fault::Refuse(503),
+    Fault::Hang,
+];
 /// How reads of one resource can fail.
 const READ_CODES: [u16; 2] = [403, 500];
 /// A seed is its family times this, plus a number within the family.
@@ -55,12 +61,15 @@ impl Trial {
     /// The seeds of every trial but the walks, family by family, for a story with so many writes and resources.
     pub fn systematic(writes: usize, resources: usize) -> Vec<Vec<u64>> {
         let family = |family: u64, places: &[usize], variants: usize| {
-            let numbers = places.iter().flat_map(|place| (0..variants).map(move |variant| place * 10 + variant));
+            let numbers = places
+                .iter()
+                .flat_map(|place| (0..variants).map(move |variant| place * 10 + variant));
             numbers.map(|number| family * FAMILY + number as u64).collect()
         };
         // An outage or a lost Lease takes seconds, so those strike at three writes only.
         let some = [1, writes.div_ceil(2), writes];
-        let (writes, resources): (Vec<_>, Vec<_>) = ((1..=writes).collect(), (0..resources).collect());
+        let (writes, resources): (Vec<_>, Vec<_>) =
+            ((1..=writes).collect(), (0..resources).collect());
         vec![
             family(1, &writes, 2),
             family(2, &writes, WRITE_FAULTS.len()),

@@ -8,9 +8,10 @@ mod rbac;
 mod reference;
 mod validate;
 
+use std::path::Path;
 use std::process::Command;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use flotilla_api_types::install::Install;
 use flotilla_test_kit::workspace;
 
@@ -28,7 +29,7 @@ pub struct Args {
     check: bool,
 }
 
-/// Runs the task. One controller that does not build keeps no other from being written.
+/// Runs the task.
 pub fn run(args: Args) -> Result<()> {
     let mut files = Files::default();
     if args.name.is_none() {
@@ -36,15 +37,11 @@ pub fn run(args: Args) -> Result<()> {
         chart::frame(&mut files)?;
     }
     let mut installs = Vec::new();
-    let mut failures = Vec::new();
+    let binaries = product::build_here(args.name.as_deref(), false)?;
     for controller in product::selected(args.name.as_deref()) {
-        match describe(controller) {
-            Ok(install) => {
-                generate(controller, &install, &mut files)?;
-                installs.push(install);
-            }
-            Err(error) => failures.push(format!("{}: {error:#}", controller.name)),
-        }
+        let install = describe(controller, &binaries).context(controller.name)?;
+        generate(controller, &install, &mut files)?;
+        installs.push(install);
     }
     validate::apart(&installs)?;
 
@@ -57,9 +54,6 @@ pub fn run(args: Args) -> Result<()> {
             println!("{change}");
         }
     }
-    if !failures.is_empty() {
-        bail!("{}", failures.join("\n"));
-    }
     ensure!(
         !args.check || changes.is_empty(),
         "generated files are out of date; run `cargo xtask codegen`"
@@ -67,11 +61,8 @@ pub fn run(args: Args) -> Result<()> {
     Ok(())
 }
 
-fn describe(controller: &Controller) -> Result<Install> {
-    let binary =
-        workspace::build(&["--quiet", "--package", controller.name])?.remove(controller.name);
-    let binary = binary.context("its package has no binary of that name")?;
-    let json = product::output(Command::new(binary).arg("--describe"))?;
+fn describe(controller: &Controller, binaries: &Path) -> Result<Install> {
+    let json = product::output(Command::new(binaries.join(controller.name)).arg("--describe"))?;
     let install: Install =
         serde_json::from_str(&json).context("--describe did not print an install")?;
     ensure!(install.name == controller.name, "--describe gives the name {:?}", install.name);

@@ -1,12 +1,14 @@
 //! `cargo xtask image`: a `FROM scratch` image of each controller, from `deploy/Containerfile`.
 
+mod check;
+
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use flotilla_test_kit::workspace;
+use flotilla_test_kit::{Tool, workspace};
 
 use crate::product::{self, REGISTRY, VERSION};
 
@@ -38,6 +40,12 @@ pub struct Args {
     /// The trust roots to put in them, as PEM [default: this machine's].
     #[arg(long, value_name = "FILE")]
     ca_bundle: Option<PathBuf>,
+    /// The statically linked `helm` for Helm mode's image [default: the one that the tests use].
+    #[arg(long, value_name = "FILE")]
+    helm: Option<PathBuf>,
+    /// Then run each with podman, as its Deployment would, against a real API server.
+    #[arg(long)]
+    check: bool,
 }
 
 /// Runs the task.
@@ -47,6 +55,7 @@ pub fn run(args: Args) -> Result<()> {
         "images hold this machine's own binaries, so they are built on Linux"
     );
     let engine = engine(args.engine.as_deref())?;
+    ensure!(!args.check || engine == "podman", "--check needs podman");
     let roots = args
         .ca_bundle
         .clone()
@@ -62,6 +71,24 @@ pub fn run(args: Args) -> Result<()> {
         add(&product::build(controller.name)?, "controller", 0o755)?;
         let (image, size) = build(&args, engine, context.path(), "controller", controller.name)?;
         ensure!(size < SIZE_LIMIT, "{image} takes {size} bytes, and the limit is {SIZE_LIMIT}");
+        if args.check {
+            product::scenarios(Some(controller.name))
+                .into_iter()
+                .try_for_each(|scenario| check::run(scenario, &image))?;
+        }
+        if controller.helm_mode {
+            add(&args.helm.clone().map_or_else(|| Tool::Helm.locate(), Ok)?, "helm", 0o755)?;
+            let (image, _) = build(
+                &args,
+                engine,
+                context.path(),
+                "helm",
+                &product::helm_image(controller.name),
+            )?;
+            if args.check {
+                println!("  helm {}", check::helm_version(&image)?.trim());
+            }
+        }
     }
     Ok(())
 }

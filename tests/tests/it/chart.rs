@@ -1,0 +1,134 @@
+//! The Helm chart, with the real `helm` on a real API server.
+
+use std::process::Command;
+
+use flotilla_test_kit::workspace::{self, CONTROLLERS};
+use flotilla_test_kit::{ControlPlane, Manifest, Tool};
+use serde_json::{Value, json};
+
+use crate::{BARE, instance, names, run, try_run};
+
+fn helm(plane: &ControlPlane, verb: &str, values: &[&str]) -> Command {
+    let mut helm = Tool::Helm.command();
+    helm.env_clear().env("HOME", plane.dir()).env("KUBECONFIG", plane.kubeconfig()).args([
+        verb,
+        "flotilla",
+        "--namespace=fleet-ops",
+    ]);
+    if verb != "uninstall" {
+        helm.arg(workspace::root().join("deploy/chart"))
+            .args(values.iter().map(|value| format!("--set={value}")));
+    }
+    helm
+}
+
+#[test]
+fn install_upgrade_and_uninstall() {
+    let plane = BARE.lease();
+    assert!(
+        run(helm(&plane, "install", &[]).arg("--create-namespace"))
+            .contains("No controller is enabled")
+    );
+    assert!(
+        plane.list("Deployment").is_empty() && plane.list("CustomResourceDefinition").is_empty()
+    );
+    let (accepted, said) = try_run(&mut helm(&plane, "upgrade", &["instance-applier.enable=true"]));
+    assert!(!accepted && said.contains("enable"), "{said}");
+
+    let values = [
+        "instance-applier.enabled=true",
+        "instance-applier.replicas=2",
+        "instance-applier.extraArgs={--concurrency=4}",
+        "instance-applier.podDisruptionBudget.enabled=true",
+        "instance-applier.extraRules[0].apiGroups={example.com},instance-applier.extraRules[0].resources={widgets},instance-applier.extraRules[0].verbs={get}",
+        "image.registry=registry.example.com/platform,image.tag=7",
+    ];
+    run(&mut helm(&plane, "upgrade", &values));
+    let spec = plane.object("Deployment", "fleet-ops/instance-applier")["spec"].take();
+    let manager = &spec["template"]["spec"]["containers"][0];
+    assert_eq!(
+        (&spec["replicas"], &manager["args"]),
+        (&json!(2), &json!(["--leader-elect", "--concurrency=4"]))
+    );
+    assert_eq!(manager["image"], "registry.example.com/platform/instance-applier:7");
+    assert_eq!(
+        plane.object("ClusterRole", "flotilla-instance-applier-extra")["rules"][0]["resources"],
+        json!(["widgets"])
+    );
+    assert_eq!(
+        (plane.list("PodDisruptionBudget").len(), plane.list("CustomResourceDefinition").len()),
+        (1, 4)
+    );
+
+    plane.aggregate_roles();
+    let controller = plane
+        .controller("instance-applier")
+        .account("fleet-ops/instance-applier")
+        .arg("--leader-elect")
+        .start();
+    instance(&plane, "a", "note");
+    plane.wait_ready("Instance", "default/a");
+    drop(controller);
+
+    let all = CONTROLLERS.map(|name| format!("{name}.enabled=true")).join(",");
+    run(&mut helm(
+        &plane,
+        "upgrade",
+        &[
+            &all,
+            "fleet-sync-controller.helmInstall.enabled=true",
+            "instance-applier.shards.a=shard=a,instance-applier.shards.b=shard!=a",
+        ],
+    ));
+    assert_eq!(plane.list("Deployment").len(), 6, "{:?}", names(&plane.list("Deployment")));
+    let crds = plane.list("CustomResourceDefinition").len();
+
+    run(&mut helm(&plane, "uninstall", &[]));
+    assert!(
+        plane.list("Deployment").is_empty()
+            && plane.list_labelled("ClusterRole", "app.kubernetes.io/part-of=flotilla").is_empty()
+    );
+    assert_eq!(plane.list("CustomResourceDefinition").len(), crds);
+    assert!(plane.get("Instance", "default/a").is_some());
+}
+
+#[test]
+fn the_chart_holds_what_the_bases_hold() {
+    let sorted = |mut objects: Vec<Value>| {
+        objects.retain(|object| object["kind"] != "Namespace");
+        objects
+            .sort_by_key(|object| json!([object["kind"], object["metadata"]["name"]]).to_string());
+        objects
+    };
+    for name in CONTROLLERS {
+        let base = run(Tool::Kubectl
+            .command()
+            .arg("kustomize")
+            .arg(workspace::root().join("deploy").join(name)))
+        .objects();
+        let namespace =
+            base.iter().find(|object| object["kind"] == "Namespace").unwrap()["metadata"]["name"]
+                .as_str()
+                .unwrap();
+        let template = |values: &str| {
+            let mut helm = Tool::Helm.command();
+            helm.args([
+                "template",
+                "flotilla",
+                "--namespace",
+                namespace,
+                &format!("--set={name}.enabled=true{values}"),
+            ]);
+            sorted(
+                run(helm
+                    .env("KUBECONFIG", "/dev/null")
+                    .arg(workspace::root().join("deploy/chart")))
+                .objects(),
+            )
+        };
+        assert!(template("") == sorted(base.clone()), "{name}");
+        let other = template(&format!(",crds.install=false,{name}.serviceMonitor.enabled=true"));
+        let has = |kind: &str| other.iter().any(|object| object["kind"] == kind);
+        assert!(has("ServiceMonitor") && !has("CustomResourceDefinition"), "{name}");
+    }
+}

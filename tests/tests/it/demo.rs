@@ -1,0 +1,34 @@
+//! The demo, as `cargo xtask demo --once` plays it.
+
+use flotilla_test_kit::binary;
+use flotilla_test_kit::workspace::CONTROLLERS;
+use flotilla_tests::demo::Stage;
+use flotilla_tests::scenarios;
+
+#[test]
+fn all_five_converge_on_one_control_plane_and_the_lines_to_try_work() {
+    let built = CONTROLLERS.map(binary);
+    let mut said = Vec::new();
+    let stage = Stage::play(&Vec::from_iter(scenarios::ALL), built[0].parent().unwrap(), &mut said)
+        .unwrap();
+    let said = String::from_utf8(said).unwrap();
+    assert!(stage.failed.is_empty() && said.contains("5 of 5 converged"), "{said}");
+
+    let kubectl = flotilla_test_kit::Tool::Kubectl.path();
+    let path =
+        format!("{}:{}", kubectl.parent().unwrap().display(), std::env::var("PATH").unwrap());
+    let home = flotilla_test_kit::scratch_dir();
+    for line in
+        stage.to_try.iter().filter(|line| !line.contains(" -w") && !line.contains("--watch"))
+    {
+        let mut shell = std::process::Command::new("sh");
+        crate::run(
+            shell
+                .args(["-c", line])
+                .env_clear()
+                .env("PATH", &path)
+                .env("HOME", home.path())
+                .env("KUBECONFIG", stage.kubeconfig()),
+        );
+    }
+}
