@@ -1,3 +1,5 @@
 //! Registers Cluster API clusters with Fleet.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    fleet_sync_controller::run()
+}

@@ -3,10 +3,8 @@
 use serde::Deserialize;
 use serde_json::Value;
 
+use crate::names::FLEET_NAMESPACE as NAMESPACE;
 use crate::policy::{Gates, Version};
-
-/// The namespace of both releases.
-pub const NAMESPACE: &str = "cattle-fleet-system";
 
 /// One of Fleet's two charts. Its release has the same name.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,6 +40,10 @@ pub struct Row {
 }
 
 impl Row {
+    pub fn namespace(&self) -> &str {
+        if self.namespace.is_empty() { NAMESPACE } else { &self.namespace }
+    }
+
     fn chart_version(&self) -> &str {
         self.chart.strip_prefix(&format!("{}-", self.name)).unwrap_or(&self.app_version)
     }
@@ -54,7 +56,8 @@ impl Row {
 
 /// The chart's release, preferring the one in [`NAMESPACE`].
 pub fn release(releases: &[Row], chart: Chart) -> Option<&Row> {
-    let named = releases.iter().filter(|row| row.name == chart.name() && row.status != "uninstalled");
+    let named =
+        releases.iter().filter(|row| row.name == chart.name() && row.status != "uninstalled");
     named.min_by_key(|row| row.namespace != NAMESPACE)
 }
 
@@ -73,7 +76,10 @@ impl Wanted {
 
     fn is_in(&self, values: &Value) -> bool {
         let has = |(name, on): (&str, bool)| {
-            let value = extra_env(values).iter().rfind(|entry| entry["name"] == name).map(|entry| &entry["value"]);
+            let value = extra_env(values)
+                .iter()
+                .rfind(|entry| entry["name"] == name)
+                .map(|entry| &entry["value"]);
             value.is_some_and(|value| *value == on.to_string().as_str())
         };
         values["bootstrap"]["enabled"] == self.bootstrap && self.env().into_iter().all(has)
@@ -86,7 +92,9 @@ impl Wanted {
             all.extend(["--set-string".to_owned(), format!("extraEnv[{place}].value={on}")]);
         }
         // Helm replaces a list whole, even under --reuse-values, so the release's other entries are given again.
-        let others = extra_env(values).iter().filter(|entry| self.env().iter().all(|(name, _)| entry["name"] != *name));
+        let others = extra_env(values)
+            .iter()
+            .filter(|entry| self.env().iter().all(|(name, _)| entry["name"] != *name));
         for (place, entry) in (self.env().len()..).zip(others) {
             all.extend(["--set-json".to_owned(), format!("extraEnv[{place}]={entry}")]);
         }
@@ -98,7 +106,8 @@ fn extra_env(values: &Value) -> &[Value] {
     values["extraEnv"].as_array().map_or(&[], Vec::as_slice)
 }
 
-fn bare(version: &str) -> &str {
+/// A version less its leading `v`.
+pub fn bare(version: &str) -> &str {
     version.strip_prefix('v').unwrap_or(version)
 }
 
@@ -112,15 +121,27 @@ pub struct Plan {
 }
 
 /// Compares a release, and the `values` that it was given, with what is wanted and what the repository offers.
-pub fn plan(chart: Chart, wanted: &Wanted, release: Option<&Row>, values: &Value, offered: &Row) -> Plan {
+pub fn plan(
+    chart: Chart,
+    wanted: &Wanted,
+    release: Option<&Row>,
+    values: &Value,
+    offered: &Row,
+) -> Plan {
     let at_target = release.filter(|release| match &wanted.version {
-        Version::Pinned(pin) => [release.app_version.as_str(), release.chart_version()].map(bare).contains(&bare(pin)),
-        Version::Latest { follow } => !follow || bare(&release.app_version) == bare(&offered.app_version),
+        Version::Pinned(pin) => {
+            [release.app_version.as_str(), release.chart_version()].map(bare).contains(&bare(pin))
+        }
+        Version::Latest { follow } => {
+            !follow || bare(&release.app_version) == bare(&offered.app_version)
+        }
     });
     let (pin, version) = match (&wanted.version, at_target) {
         (Version::Pinned(pin), Some(release)) => (Some(pin.as_str()), release.app_version.as_str()),
         (Version::Pinned(pin), None) => (Some(pin.as_str()), bare(pin)),
-        (Version::Latest { .. }, Some(release)) => (Some(release.chart_version()), release.app_version.as_str()),
+        (Version::Latest { .. }, Some(release)) => {
+            (Some(release.chart_version()), release.app_version.as_str())
+        }
         (Version::Latest { .. }, None) => (None, offered.app_version.as_str()),
     };
     let version = version.to_owned();
@@ -128,8 +149,17 @@ pub fn plan(chart: Chart, wanted: &Wanted, release: Option<&Row>, values: &Value
     if values_right && at_target.is_some_and(|release| release.status != "failed") {
         return Plan { arguments: None, version };
     }
-    let (verb, reference) = (if release.is_some() { "upgrade" } else { "install" }, chart.reference());
-    let mut words = vec![verb, chart.name(), &reference, "--create-namespace", "--namespace", NAMESPACE, "--wait"];
+    let (verb, reference) =
+        (if release.is_some() { "upgrade" } else { "install" }, chart.reference());
+    let mut words = vec![
+        verb,
+        chart.name(),
+        &reference,
+        "--create-namespace",
+        "--namespace",
+        NAMESPACE,
+        "--wait",
+    ];
     words.extend(release.map(|_| "--reuse-values"));
     words.extend(pin.into_iter().flat_map(|pin| ["--version", pin]));
     let mut arguments: Vec<String> = words.into_iter().map(String::from).collect();
@@ -147,7 +177,13 @@ mod tests {
 
     fn row(version: &str, status: &str) -> Row {
         let chart = format!("fleet-{version}");
-        Row { name: "fleet".into(), app_version: version.into(), chart, status: status.into(), ..Row::default() }
+        Row {
+            name: "fleet".into(),
+            app_version: version.into(),
+            chart,
+            status: status.into(),
+            ..Row::default()
+        }
     }
 
     fn values(helm_ops: &str) -> Value {
@@ -161,7 +197,8 @@ mod tests {
 
     #[test]
     fn a_release_is_touched_only_when_it_differs() {
-        let (follow, stay) = (|| Version::Latest { follow: true }, || Version::Latest { follow: false });
+        let (follow, stay) =
+            (|| Version::Latest { follow: true }, || Version::Latest { follow: false });
         let pin = |version: &str| Version::Pinned(version.into());
         let deployed = |version| Some(row(version, "deployed"));
         for (version, release, gate, expected) in [
@@ -175,10 +212,17 @@ mod tests {
             (stay(), deployed("1"), "true", "upgrade 1 -> 1"),
             (stay(), Some(row("1", "failed")), "false", "upgrade 1 -> 1"),
         ] {
-            let plan = plan(Chart::Fleet, &wanted(version), release.as_ref(), &values(gate), &row("2", ""));
+            let plan = plan(
+                Chart::Fleet,
+                &wanted(version),
+                release.as_ref(),
+                &values(gate),
+                &row("2", ""),
+            );
             let arguments = plan.arguments.unwrap_or_default();
             let pinned = arguments.iter().skip_while(|word| *word != "--version").nth(1);
-            let mut summary: Vec<&str> = arguments.first().into_iter().chain(pinned).map(String::as_str).collect();
+            let mut summary: Vec<&str> =
+                arguments.first().into_iter().chain(pinned).map(String::as_str).collect();
             summary.extend(["->", &plan.version]);
             assert_eq!(summary.join(" "), expected);
         }

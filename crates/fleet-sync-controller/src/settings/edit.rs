@@ -34,7 +34,8 @@ pub struct ServerConfig(BTreeMap<String, Box<RawValue>>);
 
 impl ServerConfig {
     pub fn parse(text: &str) -> Result<Self, ShapeError> {
-        let fields = if text.trim().is_empty() { None } else { serde_json::from_str::<Option<_>>(text)? };
+        let fields =
+            if text.trim().is_empty() { None } else { serde_json::from_str::<Option<_>>(text)? };
         Ok(Self(fields.unwrap_or_default()))
     }
 
@@ -47,7 +48,11 @@ impl ServerConfig {
     }
 
     /// Sets those of the URL and the base64-encoded CA that are given.
-    pub fn edit(mut self, url: Option<&str>, ca: Option<&str>) -> Result<Option<String>, ShapeError> {
+    pub fn edit(
+        mut self,
+        url: Option<&str>,
+        ca: Option<&str>,
+    ) -> Result<Option<String>, ShapeError> {
         let mut changed = false;
         for (field, wanted) in [("apiServerURL", url), ("apiServerCA", ca)] {
             if wanted.is_some() && self.text_of(field).as_deref() != wanted {
@@ -76,7 +81,11 @@ pub fn gates(text: &str, gates: Gates) -> Result<Option<String>, ShapeError> {
         if !entries.iter().any(|entry| entry["name"] == name) {
             entries.push(json!({"name": name}));
         }
-        for entry in entries.iter_mut().filter(|entry| entry["name"] == name).filter_map(Value::as_object_mut) {
+        for entry in entries
+            .iter_mut()
+            .filter(|entry| entry["name"] == name)
+            .filter_map(Value::as_object_mut)
+        {
             // A variable may not have both.
             entry.remove("valueFrom");
             entry.insert("value".to_owned(), on.to_string().into());
@@ -101,7 +110,11 @@ fn splice(text: &str, block: &str) -> String {
     let inside = |line: &str| is_filler(line) || line.starts_with([' ', '-']);
     let body = lines.iter().enumerate().skip(start + 1).take_while(|(_, line)| inside(line));
     let last = body.filter(|(_, line)| !is_filler(line)).last().map_or(start, |(place, _)| place);
-    let parts = lines[..start].iter().copied().chain(block.lines()).chain(lines.iter().skip(last + 1).copied());
+    let parts = lines[..start]
+        .iter()
+        .copied()
+        .chain(block.lines())
+        .chain(lines.iter().skip(last + 1).copied());
     parts.flat_map(|line| [line, "\n"]).collect()
 }
 
@@ -142,8 +155,14 @@ mod tests {
 
     #[test]
     fn flow_style_and_anchors_keep_their_meaning() {
-        assert_eq!(edited(r#"{"a": "on", "extraEnv": []}"#).1, json!({"a": "on", "extraEnv": both()}));
-        assert_eq!(edited("extraEnv: &env []\ncopy: *env").1, json!({"copy": [], "extraEnv": both()}));
+        assert_eq!(
+            edited(r#"{"a": "on", "extraEnv": []}"#).1,
+            json!({"a": "on", "extraEnv": both()})
+        );
+        assert_eq!(
+            edited("extraEnv: &env []\ncopy: *env").1,
+            json!({"copy": [], "extraEnv": both()})
+        );
     }
 
     #[test]
@@ -159,7 +178,9 @@ mod tests {
         let edit = |text: &str, url, ca| ServerConfig::parse(text).unwrap().edit(url, ca).unwrap();
         assert_eq!(edit(text, Some("https://a"), None), None);
         let new = edit(text, None, Some("Q0E=")).unwrap();
-        for kept in ["\"https://a\"", "123456789012345678901234567890", r#"{"x":  1.50}"#, "\"Q0E=\""] {
+        for kept in
+            ["\"https://a\"", "123456789012345678901234567890", r#"{"x":  1.50}"#, "\"Q0E=\""]
+        {
             assert!(new.contains(kept), "{kept} is not in {new}");
         }
         assert_eq!(edit("", Some("u"), None).unwrap(), "{\n  \"apiServerURL\": \"u\"\n}");

@@ -14,7 +14,10 @@ fn urls(slice: &EndpointSlice) -> Vec<String> {
     let https = ports.iter().find(|port| port.name.as_deref() == Some("https")).or(ports.first());
     let Some(port) = https.and_then(|https| https.port) else { return Vec::new() };
     // An endpoint that does not say is to be taken as ready.
-    let ready = slice.endpoints.iter().filter(|e| e.conditions.as_ref().and_then(|c| c.ready).unwrap_or(true));
+    let ready = slice
+        .endpoints
+        .iter()
+        .filter(|e| e.conditions.as_ref().and_then(|c| c.ready).unwrap_or(true));
     let url = |host: &String| match host.contains(':') {
         true => format!("https://[{host}]:{port}"),
         false => format!("https://{host}:{port}"),
@@ -29,10 +32,15 @@ mod tests {
     use super::*;
 
     fn slice(endpoints: &[(&str, bool)]) -> [EndpointSlice; 1] {
-        let endpoints: Vec<_> =
-            endpoints.iter().map(|(ip, ready)| json!({"addresses": [ip], "conditions": {"ready": ready}})).collect();
+        let endpoints: Vec<_> = endpoints
+            .iter()
+            .map(|(ip, ready)| json!({"addresses": [ip], "conditions": {"ready": ready}}))
+            .collect();
         let ports = json!([{"name": "metrics", "port": 1}, {"name": "https", "port": 6443}]);
-        [serde_json::from_value(json!({"addressType": "IPv4", "endpoints": endpoints, "ports": ports})).unwrap()]
+        [serde_json::from_value(
+            json!({"addressType": "IPv4", "endpoints": endpoints, "ports": ports}),
+        )
+        .unwrap()]
     }
 
     #[test]
@@ -41,12 +49,18 @@ mod tests {
         let both = slice(&[("192.0.2.2", true), ("192.0.2.1", true)]);
         assert_eq!(choose(&both, None).as_deref(), Some(first));
         assert_eq!(choose(&both, Some(second)).as_deref(), Some(second));
-        assert_eq!(choose(&slice(&[("192.0.2.2", false), ("192.0.2.1", true)]), Some(second)).as_deref(), Some(first));
+        assert_eq!(
+            choose(&slice(&[("192.0.2.2", false), ("192.0.2.1", true)]), Some(second)).as_deref(),
+            Some(first)
+        );
         assert_eq!(choose(&slice(&[("192.0.2.2", false)]), Some(second)), None);
     }
 
     #[test]
     fn ipv6_addresses_get_brackets() {
-        assert_eq!(choose(&slice(&[("2001:db8::1", true)]), None).as_deref(), Some("https://[2001:db8::1]:6443"));
+        assert_eq!(
+            choose(&slice(&[("2001:db8::1", true)]), None).as_deref(),
+            Some("https://[2001:db8::1]:6443")
+        );
     }
 }

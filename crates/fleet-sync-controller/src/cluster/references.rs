@@ -1,0 +1,176 @@
+//! Reading the control plane and infrastructure objects that Clusters refer to, through one watch for each kind.
+
+use std::collections::BTreeMap;
+use std::time::Duration;
+
+use flotilla_api_types::capi::{self, Reference};
+use flotilla_api_types::fleet;
+use flotilla_controller_kit::{Cache, Failure, Key, Kind, Kit, OnDemand, Pass, Unreadable, Watch};
+use kube::core::Version;
+use serde::Deserialize;
+use serde_json::Value;
+
+use super::plan::Source;
+
+/// How long a kind's first list is waited for before a Cluster is registered without it.
+const FIRST_LIST: Duration = Duration::from_secs(7);
+/// When a question that the server failed to answer is asked again.
+const RETRY: Duration = Duration::from_secs(5);
+
+/// What is read of a CRD.
+#[derive(Deserialize)]
+struct Crd {
+    metadata: CrdMetadata,
+    spec: CrdSpec,
+}
+
+#[derive(Deserialize)]
+struct CrdMetadata {
+    #[serde(default)]
+    labels: BTreeMap<String, String>,
+}
+
+#[derive(Deserialize)]
+struct CrdSpec {
+    versions: Vec<CrdVersion>,
+}
+
+#[derive(Deserialize)]
+struct CrdVersion {
+    name: String,
+    served: bool,
+    storage: bool,
+}
+
+impl Crd {
+    fn served(&self) -> impl Iterator<Item = &CrdVersion> {
+        self.spec.versions.iter().filter(|version| version.served)
+    }
+
+    /// The version to read: the one asked for, else the one that Cluster API itself would use.
+    fn version(&self, asked: Option<&str>) -> Option<&str> {
+        let highest = |fits: &dyn Fn(&CrdVersion) -> bool| {
+            let names =
+                self.served().filter(|version| fits(version)).map(|version| version.name.as_str());
+            names.max_by_key(|name| Version::parse(name).priority())
+        };
+        if let Some(asked) = asked {
+            return highest(&|version| version.name == asked);
+        }
+        let labelled = capi::VERSIONS.iter().find_map(|contract| {
+            let list = self.metadata.labels.get(&format!("{}/{contract}", capi::GROUP))?;
+            highest(&|version| list.split('_').any(|name| name == version.name))
+        });
+        labelled.or_else(|| highest(&|version| version.storage)).or_else(|| highest(&|_| true))
+    }
+}
+
+#[derive(Debug, thiserror::Error)]
+enum Problem {
+    #[error("it does not exist")]
+    Missing,
+    #[error("no CRD defines that kind, and only custom resources are read")]
+    NotCustom,
+    #[error("only objects in the Cluster's own namespace are read")]
+    Elsewhere,
+    #[error("Fleet's own objects are not read, since one could come to contain itself")]
+    Circular,
+    #[error("its CRD does not serve that version")]
+    NotServed,
+    #[error(transparent)]
+    Unreadable(#[from] Unreadable),
+}
+
+pub struct References {
+    crds: OnDemand<Crd>,
+}
+
+impl References {
+    pub fn new(kit: &Kit) -> Self {
+        Self { crds: OnDemand::new(&kit.crds()) }
+    }
+
+    /// What a reference of the pass's Cluster names. It fails only for an outage that has just begun.
+    pub async fn read(
+        &self,
+        pass: &Pass,
+        reference: Option<Reference<'_>>,
+    ) -> Result<Source, Failure> {
+        let Some(reference) = reference else { return Ok(Source::NoReference) };
+        let problem = match self.object(pass, reference).await {
+            Ok(object) => return Ok(Source::of(object)),
+            Err(problem) => problem,
+        };
+        if let Problem::Unreadable(Unreadable::Call(error)) = &problem {
+            let failure = Failure::from(error.clone());
+            if !pass.should_report(&failure) {
+                return Err(failure);
+            }
+            pass.again_after(RETRY);
+        }
+        let Reference { group, kind, name, .. } = reference;
+        Ok(Source::Unreadable(format!(
+            "cannot read {kind} {name:?} of API group {group:?}: {problem}"
+        )))
+    }
+
+    async fn object(&self, pass: &Pass, reference: Reference<'_>) -> Result<Value, Problem> {
+        let namespace = &pass.key().namespace;
+        if reference.namespace.is_some_and(|given| given != namespace) {
+            return Err(Problem::Elsewhere);
+        }
+        let watch = Watch::new(self.kind(pass, reference).await?).verbatim().shape(|object| {
+            object.as_object_mut().map(|fields| fields.remove("status"));
+        });
+        let cache: Cache<Value> = pass.watch("references", watch).await;
+        let _ = pass.patiently(tokio::time::timeout(FIRST_LIST, cache.settled())).await;
+        cache.get(pass, &Key::new(namespace, reference.name))?.ok_or(Problem::Missing)
+    }
+
+    async fn kind(&self, pass: &Pass, reference: Reference<'_>) -> Result<Kind, Problem> {
+        let Reference { group, .. } = reference;
+        if group == fleet::GROUP {
+            return Err(Problem::Circular);
+        }
+        // The group of a CRD has a dot.
+        if !group.contains('.') {
+            return Err(Problem::NotCustom);
+        }
+        let _ = pass.patiently(tokio::time::timeout(FIRST_LIST, pass.kit().crds().settled())).await;
+        let kind =
+            pass.resolve_versions(group, reference.kind).await?.pop().ok_or(Problem::NotCustom)?;
+        let crd =
+            self.crds.get(pass, &Key::cluster(kind.resource())).await?.ok_or(Problem::NotCustom)?;
+        if !kind.namespaced {
+            return Err(Problem::Elsewhere);
+        }
+        let version = crd.version(reference.version).ok_or(Problem::NotServed)?;
+        Ok(Kind { api_version: format!("{group}/{version}"), ..kind })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::json;
+
+    use super::*;
+
+    #[test]
+    fn the_version_comes_from_the_reference_then_the_labels_then_storage() {
+        let (new, old) = ("cluster.x-k8s.io/v1beta2", "cluster.x-k8s.io/v1beta1");
+        let versions = ["v1alpha1", "v1alpha2", "v1alpha10", "v1beta1", "v1"].map(
+            |name| json!({"name": name, "served": name != "v1", "storage": name == "v1alpha2"}),
+        );
+        for (labels, asked, expected) in [
+            (json!({}), None, Some("v1alpha2")),
+            (json!({old: "v1alpha10_v1alpha2"}), None, Some("v1alpha10")),
+            (json!({old: "v1beta1", new: "v1alpha1_v1"}), None, Some("v1alpha1")),
+            (json!({old: "v1beta1", new: "v1"}), None, Some("v1beta1")),
+            (json!({new: "v1beta1"}), Some("v1alpha1"), Some("v1alpha1")),
+            (json!({new: "v1beta1"}), Some("v1"), None),
+        ] {
+            let crd = json!({"metadata": {"labels": labels}, "spec": {"versions": versions}});
+            assert_eq!(Crd::deserialize(&crd).unwrap().version(asked), expected, "{labels}");
+        }
+    }
+}

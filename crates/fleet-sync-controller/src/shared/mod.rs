@@ -1,0 +1,82 @@
+//! What the Clusters of a namespace share. Each thing is made for a member, and goes when no Cluster needs it.
+
+pub mod group;
+pub mod mapping;
+pub mod workspace;
+
+use flotilla_api_types::capi::Cluster;
+use flotilla_controller_kit::{Failure, Key, Next, Pass, Select};
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+
+use crate::output;
+use crate::world::{BY_NAME, BY_OWNER, Shared, World, or_nothing};
+
+/// Whether the loops here still have to clean up after a Cluster that is being deleted.
+pub fn awaits_clean_up(
+    world: &World,
+    pass: &Pass,
+    meta: &ObjectMeta,
+    cluster: Option<&Cluster>,
+) -> Result<bool, Failure> {
+    let (namespace, uid) = (Key::of(meta).namespace, meta.uid.as_deref().unwrap_or_default());
+    let mut groups = or_nothing(world.groups.keys(pass, Select::Index(BY_OWNER, uid)))?;
+    for shared in cluster.map(Shared::of).unwrap_or_default() {
+        if let Shared::Group(key) = shared {
+            groups.push(key);
+        }
+    }
+    for key in groups {
+        if let Some(live) = or_nothing(world.groups.get(pass, &key))?
+            && group::surplus(world, pass, &live)?.is_some_and(|surplus| surplus.involves(uid))
+        {
+            return Ok(true);
+        }
+    }
+    for key in or_nothing(world.mappings.keys(pass, Select::Index(BY_NAME, &namespace)))? {
+        if let Some(live) = world.mappings.get(pass, &key)?
+            && mapping::is_surplus(world, pass, &live)?
+        {
+            return Ok(true);
+        }
+    }
+    let live = world.namespaces.get(pass, &Key::cluster(namespace))?;
+    live.map_or(Ok(false), |live| workspace::is_surplus(world, pass, &live))
+}
+
+/// Ends a pass. A failure is told on each Cluster that it holds up.
+fn conclude(
+    world: &World,
+    pass: &Pass,
+    shared: &Shared,
+    exists: bool,
+    result: Result<(), Failure>,
+) -> Result<Next, Failure> {
+    if let Err(failure) = result {
+        if output::is_alarming(pass, &failure) {
+            // The first failure is the one to report.
+            let _ = blame(world, pass, shared, &failure);
+        }
+        return Err(failure);
+    }
+    let is_gone = !exists && or_nothing(world.ties(pass).holders(shared))?.is_empty();
+    Ok(if is_gone { Next::Forget } else { Next::Idle })
+}
+
+fn blame(world: &World, pass: &Pass, shared: &Shared, failure: &Failure) -> Result<(), Failure> {
+    let kind = world.clusters.kind(pass)?;
+    let policy = world.policy(pass).unwrap_or_default().clusters;
+    for key in world.ties(pass).holders(shared)? {
+        let Some(cluster) = world.clusters.get(pass, &key)? else { continue };
+        let is_held_up = match &policy {
+            _ if cluster.is_deleting() => {
+                failure.is_retried() && pass.kit().in_shard(&cluster.metadata)
+            }
+            Some(policy) => world.member(pass, policy, &key)?.is_some(),
+            None => false,
+        };
+        if is_held_up {
+            output::warn(pass, kind.reference(&cluster.metadata), failure);
+        }
+    }
+    Ok(())
+}
