@@ -106,11 +106,15 @@ impl Follower {
                     failures = 0;
                 }
                 Some((_, Some(403))) if is_sure => self.enter(Phase::Forbidden),
-                // While the server is away, what was read last is still the best that is known.
                 Some((cause, _))
                     if refusals >= REFUSALS && self.store.phase(&self.part) != Phase::Synced =>
                 {
                     self.enter(Phase::Failing(cause.to_string()));
+                }
+                // What was read last is still the best that is known.
+                Some((cause, _)) if refusals == REFUSALS => {
+                    let resource = self.store.watch.preferred().resource();
+                    tracing::warn!("cannot list {resource}, so its cache is going stale: {cause}");
                 }
                 _ => {}
             }
