@@ -1,3 +1,5 @@
 //! Discovers OpenShift clusters and imports them on request.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    discovery_watcher::run()
+}

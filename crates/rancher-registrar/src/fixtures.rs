@@ -11,7 +11,8 @@ pub fn at(second: i64) -> Timestamp {
 
 /// An entry named `name-<id>` that bears `mark`, unless that is empty.
 pub fn entry(id: &str, mark: &str) -> Entry {
-    let labels = (!mark.is_empty()).then(|| (MARK_LABEL.to_owned(), mark.to_owned())).into_iter().collect();
+    let labels =
+        (!mark.is_empty()).then(|| (MARK_LABEL.to_owned(), mark.to_owned())).into_iter().collect();
     Entry { id: id.to_owned(), name: format!("name-{id}"), labels, ..Entry::default() }
 }
 

@@ -78,13 +78,20 @@ impl Links {
         self.signal.listen(pass, Subject::Availability(name(server)));
         self.signal.listen(pass, Subject::Cluster(uid));
         let slots = self.slots.borrow();
-        let current = slots.get(name(server)).filter(|slot| slot.version.0 == server.uid && slot.version.1 == server.generation);
+        let current = slots
+            .get(name(server))
+            .filter(|slot| slot.version.0 == server.uid && slot.version.1 == server.generation);
         current.map_or(Availability::Unknown, |slot| slot.availability.clone())
     }
 
     /// For the server's pass, which runs again when a listing is wanted. Another connection than the last one
     /// discards the session and the listing.
-    pub fn connect(&self, pass: &Pass, server: &ObjectMeta, connection: Connection) -> Result<Rc<Link>, String> {
+    pub fn connect(
+        &self,
+        pass: &Pass,
+        server: &ObjectMeta,
+        connection: Connection,
+    ) -> Result<Rc<Link>, String> {
         self.signal.listen(pass, Subject::Demand(name(server)));
         let kept = self.slots.borrow().get(name(server)).and_then(|slot| slot.link.clone());
         if let Some(link) = kept.filter(|link| link.connection == connection) {
@@ -102,7 +109,11 @@ impl Links {
             waiting: RefCell::default(),
             claims: RefCell::default(),
         });
-        let slot = Slot { version: (None, None), availability: Availability::Unknown, link: Some(link.clone()) };
+        let slot = Slot {
+            version: (None, None),
+            availability: Availability::Unknown,
+            link: Some(link.clone()),
+        };
         self.slots.borrow_mut().insert(name(server).to_owned(), slot);
         Ok(link)
     }
@@ -118,7 +129,10 @@ impl Links {
             (Availability::NotReady(old), Availability::NotReady(new)) => old == new,
             _ => false,
         });
-        slots.insert(name(server).to_owned(), Slot { version, availability, link: old.and_then(|old| old.link) });
+        slots.insert(
+            name(server).to_owned(),
+            Slot { version, availability, link: old.and_then(|old| old.link) },
+        );
         if !known {
             self.signal.notify(Subject::Availability(name(server)));
         }
@@ -126,7 +140,9 @@ impl Links {
 
     /// Has the server listed at once when it can next be called, since what is known will be old by then.
     pub fn suspend(&self, server: &ObjectMeta) {
-        if let Some(link) = self.slots.borrow().get(name(server)).and_then(|slot| slot.link.as_ref()) {
+        if let Some(link) =
+            self.slots.borrow().get(name(server)).and_then(|slot| slot.link.as_ref())
+        {
             link.last.take();
         }
     }
@@ -195,19 +211,26 @@ impl Link {
     pub async fn list(&self) {
         let (begun, begun_at) = (Instant::now(), Timestamp::now());
         let serial = LISTINGS.fetch_add(1, Ordering::Relaxed) + 1;
-        let in_a_row = self.last.borrow().as_ref().is_some_and(|last| begun - last.ended < LONGEST_REST * 2);
+        let in_a_row =
+            self.last.borrow().as_ref().is_some_and(|last| begun - last.ended < LONGEST_REST * 2);
         let busy = in_a_row && !self.waiting.borrow().is_empty();
         self.rest.set(if busy { LONGEST_REST.min(self.rest.get() * 2) } else { SHORTEST_REST });
 
         let result = self.client.entries().await.map(|entries| {
             let mut woken = self.directory.borrow_mut().replace(entries, serial, begun_at);
-            woken.extend(self.waiting.borrow_mut().extract_if(|_, ticket| ticket.0 < serial).map(|(uid, _)| uid));
+            woken.extend(
+                self.waiting
+                    .borrow_mut()
+                    .extract_if(|_, ticket| ticket.0 < serial)
+                    .map(|(uid, _)| uid),
+            );
             self.claims.borrow_mut().retain(|_, (_, until)| begun_at < *until);
             for uid in &woken {
                 self.signal.notify(Subject::Cluster(uid));
             }
         });
-        let failures = self.last.take().and_then(|last| last.failure).map_or(0, |(_, failures)| failures);
+        let failures =
+            self.last.take().and_then(|last| last.failure).map_or(0, |(_, failures)| failures);
         let failure = result.err().map(|error| (error, failures.saturating_add(1)));
         self.last.replace(Some(Attempt { begun, ended: Instant::now(), failure }));
     }

@@ -1,3 +1,5 @@
 //! Registers Cluster API clusters with Rancher.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    rancher_registrar::run()
+}

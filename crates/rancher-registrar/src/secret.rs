@@ -20,8 +20,12 @@ pub fn quote(text: &str, secrets: &[&str]) -> String {
             text = text.replace(form, "[redacted]");
         }
     }
-    let mut line: String =
-        text.trim().chars().map(|c| if c.is_control() { ' ' } else { c }).take(QUOTE_LIMIT).collect();
+    let mut line: String = text
+        .trim()
+        .chars()
+        .map(|c| if c.is_control() { ' ' } else { c })
+        .take(QUOTE_LIMIT)
+        .collect();
     if line.len() < text.trim().len() && line.chars().count() == QUOTE_LIMIT {
         line.push('…');
     }

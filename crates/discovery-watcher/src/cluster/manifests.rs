@@ -35,21 +35,27 @@ pub fn namespace(name: &str) -> Value {
 /// The ManagedCluster for `cluster`.
 pub fn managed_cluster(name: &str, cluster: &DiscoveredCluster, flavour: Flavour) -> Value {
     let mut labels = cluster_labels(name);
-    let mut annotations =
-        json!({CLUSTER_ID_ANNOTATION: cluster.spec.name, hub::CREATED_VIA_ANNOTATION: flavour.created_via()});
+    let mut annotations = json!({CLUSTER_ID_ANNOTATION: cluster.spec.name, hub::CREATED_VIA_ANNOTATION: flavour.created_via()});
     if flavour == Flavour::Hosted {
         labels[DISCOVERY_TYPE_LABEL] = TYPE_HOSTED.into();
         annotations["import.open-cluster-management.io/klusterlet-deploy-mode"] = "Hosted".into();
-        annotations["import.open-cluster-management.io/hosting-cluster-name"] = json!(cluster.metadata.namespace);
+        annotations["import.open-cluster-management.io/hosting-cluster-name"] =
+            json!(cluster.metadata.namespace);
     }
     let metadata = json!({"name": name, "labels": labels, "annotations": annotations});
-    object(hub::MANAGED_CLUSTER, &metadata, &json!({"hubAcceptsClient": true, "leaseDurationSeconds": 60}))
+    object(
+        hub::MANAGED_CLUSTER,
+        &metadata,
+        &json!({"hubAcceptsClient": true, "leaseDurationSeconds": 60}),
+    )
 }
 
 /// The add-ons that an imported cluster starts with.
 pub fn klusterlet_config(name: &str) -> Value {
     let mut spec = json!({"clusterName": name, "clusterNamespace": name, "clusterLabels": cluster_labels(name)});
-    for add_on in ["applicationManager", "certPolicyController", "policyController", "searchCollector"] {
+    for add_on in
+        ["applicationManager", "certPolicyController", "policyController", "searchCollector"]
+    {
         spec[add_on] = json!({"enabled": true});
     }
     object(hub::KLUSTERLET_CONFIG, &json!({"name": name, "namespace": name}), &spec)
@@ -82,11 +88,19 @@ pub fn shared_by_hosted(home: &str) -> [(hub::Api, Value); 3] {
 /// The merge patch that has an add-on follow our Placement, unless it does already.
 pub fn add_on_patch(stored: &InstallStrategy, home: &str) -> Option<Value> {
     let mut wanted = InstallStrategy { type_: "Placements".into(), ..stored.clone() };
-    if !stored.placements.iter().any(|placement| placement.name == PLACEMENT && placement.namespace == home) {
+    if !stored
+        .placements
+        .iter()
+        .any(|placement| placement.name == PLACEMENT && placement.namespace == home)
+    {
         let hub::Api { group, plural, .. } = hub::DEPLOYMENT_CONFIG;
         let configs = json!([{"group": group, "resource": plural, "name": DEPLOYMENT_CONFIG, "namespace": home}]);
         let rest = [("configs".to_owned(), configs)].into_iter().collect();
-        wanted.placements.push(PlacementStrategy { name: PLACEMENT.into(), namespace: home.into(), rest });
+        wanted.placements.push(PlacementStrategy {
+            name: PLACEMENT.into(),
+            namespace: home.into(),
+            rest,
+        });
     }
     (wanted != *stored).then(|| json!({"spec": {"installStrategy": wanted}}))
 }

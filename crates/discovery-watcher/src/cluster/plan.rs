@@ -2,7 +2,8 @@
 
 use flotilla_api_types::condition::{self, Condition};
 use flotilla_api_types::discovery::{
-    CLUSTER_ID_ANNOTATION, DiscoveredCluster, DiscoveredClusterSpec, MANAGED_LABEL, PREVIOUSLY_IMPORTED_ANNOTATION,
+    CLUSTER_ID_ANNOTATION, DiscoveredCluster, DiscoveredClusterSpec, MANAGED_LABEL,
+    PREVIOUSLY_IMPORTED_ANNOTATION,
 };
 use flotilla_api_types::hub::{CLUSTER_ID_LABEL, CREATED_VIA_ANNOTATION};
 use flotilla_controller_kit::object::{annotation, label};
@@ -30,9 +31,15 @@ pub enum Stage {
 }
 
 /// The ManagedCluster that stands for a cluster. One that is staying comes before one that is going.
-pub fn its_managed_cluster<'a>(spec: &DiscoveredClusterSpec, candidates: &'a [ObjectMeta]) -> Option<&'a ObjectMeta> {
+pub fn its_managed_cluster<'a>(
+    spec: &DiscoveredClusterSpec,
+    candidates: &'a [ObjectMeta],
+) -> Option<&'a ObjectMeta> {
     let ids = |meta: &'a ObjectMeta| {
-        [label(meta, CLUSTER_ID_LABEL), annotation(meta, CLUSTER_ID_ANNOTATION)].into_iter().flatten().filter(|id| !id.is_empty())
+        [label(meta, CLUSTER_ID_LABEL), annotation(meta, CLUSTER_ID_ANNOTATION)]
+            .into_iter()
+            .flatten()
+            .filter(|id| !id.is_empty())
     };
     let by_id = candidates.iter().filter(|meta| ids(meta).any(|id| id == spec.name));
     // Upstream's imports carry no ID until the cluster has joined.
@@ -59,7 +66,10 @@ pub fn stage(cluster: &DiscoveredCluster, managed: bool, its: Option<&ObjectMeta
     } else if blocked.is_some_and(|value| value.eq_ignore_ascii_case("true")) {
         Stage::Blocked
     } else {
-        Stage::Due(its.and_then(|its| its.name.clone()).unwrap_or_else(|| cluster.spec.display_name.clone()))
+        Stage::Due(
+            its.and_then(|its| its.name.clone())
+                .unwrap_or_else(|| cluster.spec.display_name.clone()),
+        )
     }
 }
 
@@ -76,7 +86,10 @@ pub fn stored_conditions(cluster: &DiscoveredCluster) -> &[Condition] {
 /// The one merge patch that sets the managed flag and label, and records a detach.
 pub fn switches(cluster: &DiscoveredCluster, managed: bool, detach: bool) -> Option<Value> {
     let wanted_label = managed.then_some("true");
-    if !detach && cluster.spec.is_managed_cluster == managed && label(&cluster.metadata, MANAGED_LABEL) == wanted_label {
+    if !detach
+        && cluster.spec.is_managed_cluster == managed
+        && label(&cluster.metadata, MANAGED_LABEL) == wanted_label
+    {
         return None;
     }
     let mut patch = json!({"metadata": {"labels": {MANAGED_LABEL: wanted_label}}});
@@ -96,25 +109,46 @@ pub fn available(spec: &DiscoveredClusterSpec) -> Condition {
     if spec.status == "Active" {
         Condition::new("Available", true, "RecentTelemetry", "The cluster is sending telemetry.")
     } else {
-        Condition::new("Available", false, "StaleTelemetry", "The cluster is not reported as Active; see spec.status.")
+        Condition::new(
+            "Available",
+            false,
+            "StaleTelemetry",
+            "The cluster is not reported as Active; see spec.status.",
+        )
     }
 }
 
 /// `Imported` once there is nothing left to do.
 pub fn created() -> Condition {
-    Condition::new(IMPORTED, true, "Created", "The hub has all that it needs to manage the cluster.")
+    Condition::new(
+        IMPORTED,
+        true,
+        "Created",
+        "The hub has all that it needs to manage the cluster.",
+    )
 }
 
 /// `Imported` after a detach.
 pub fn previously_imported() -> Condition {
-    let message = format!("The cluster was detached. Remove annotation {PREVIOUSLY_IMPORTED_ANNOTATION} to import it again.");
+    let message = format!(
+        "The cluster was detached. Remove annotation {PREVIOUSLY_IMPORTED_ANNOTATION} to import it again."
+    );
     Condition::new(IMPORTED, false, "PreviouslyImported", message)
 }
 
 /// The conditions that `cluster` should have, if they are worth a write.
-pub fn conditions(cluster: &DiscoveredCluster, imported: Option<Condition>, now: Timestamp) -> Option<Vec<Condition>> {
+pub fn conditions(
+    cluster: &DiscoveredCluster,
+    imported: Option<Condition>,
+    now: Timestamp,
+) -> Option<Vec<Condition>> {
     let managed = if cluster.spec.is_managed_cluster {
-        Condition::new("Managed", true, "ImportedAsManagedCluster", "A ManagedCluster has this cluster's ID.")
+        Condition::new(
+            "Managed",
+            true,
+            "ImportedAsManagedCluster",
+            "A ManagedCluster has this cluster's ID.",
+        )
     } else {
         Condition::new("Managed", false, "NotImported", "No ManagedCluster has this cluster's ID.")
     };
@@ -127,7 +161,8 @@ pub fn conditions(cluster: &DiscoveredCluster, imported: Option<Condition>, now:
         // Only a failed import has a message that says more than its reason.
         let message_counts = new.type_ == IMPORTED && !new.is_true();
         let current = condition::find(stored, &new.type_).is_some_and(|old| {
-            (old.status, &old.reason, old.observed_generation) == (new.status, &new.reason, generation)
+            (old.status, &old.reason, old.observed_generation)
+                == (new.status, &new.reason, generation)
                 && (!message_counts || old.message == new.message)
         });
         if !current {
@@ -153,7 +188,8 @@ mod tests {
     #[test]
     fn the_stage_follows_its_own_managed_cluster_and_no_other() {
         let imported = json!({"status": {"conditions": [{"type": "Imported", "status": "True"}]}});
-        let blocked = json!({"metadata": {"annotations": {PREVIOUSLY_IMPORTED_ANNOTATION: "TRUE"}}});
+        let blocked =
+            json!({"metadata": {"annotations": {PREVIOUSLY_IMPORTED_ANNOTATION: "TRUE"}}});
         let (plain, not_asked) = (json!({}), json!({"spec": {"importAsManagedCluster": false}}));
         let ours = json!({"name": "old", "annotations": {CLUSTER_ID_ANNOTATION: "id"}});
         let joined = json!({"name": "old", "labels": {"clusterID": "id"}});
@@ -175,23 +211,35 @@ mod tests {
             (&imported, json!([via("hypershift")]), Stage::Detach),
             (&imported, json!([another]), Stage::Detach),
         ] {
-            let (cluster, metas): (_, Vec<ObjectMeta>) = (cluster(extra), serde_json::from_value(hub.clone()).unwrap());
+            let (cluster, metas): (_, Vec<ObjectMeta>) =
+                (cluster(extra), serde_json::from_value(hub.clone()).unwrap());
             let managed = metas.iter().any(|meta| label(meta, CLUSTER_ID_LABEL) == Some("id"));
-            assert_eq!(stage(&cluster, managed, its_managed_cluster(&cluster.spec, &metas)), expected, "{extra} {hub}");
+            assert_eq!(
+                stage(&cluster, managed, its_managed_cluster(&cluster.spec, &metas)),
+                expected,
+                "{extra} {hub}"
+            );
         }
     }
 
     #[test]
     fn another_message_is_worth_no_write_but_another_generation_is() {
         let stored = |generation: i64| {
-            let entry = |type_, reason| {
-                json!({"type": type_, "status": "False", "reason": reason, "message": "x", "observedGeneration": generation})
-            };
-            let list = [entry("Other", "A"), entry("Available", "StaleTelemetry"), entry("Managed", "NotImported")];
-            conditions(&cluster(&json!({"status": {"conditions": list}})), None, Timestamp::UNIX_EPOCH)
+            let entry = |type_, reason| json!({"type": type_, "status": "False", "reason": reason, "message": "x", "observedGeneration": generation});
+            let list = [
+                entry("Other", "A"),
+                entry("Available", "StaleTelemetry"),
+                entry("Managed", "NotImported"),
+            ];
+            conditions(
+                &cluster(&json!({"status": {"conditions": list}})),
+                None,
+                Timestamp::UNIX_EPOCH,
+            )
         };
         assert_eq!(stored(2), None);
-        let generations: Vec<_> = stored(1).unwrap().iter().map(|entry| entry.observed_generation).collect();
+        let generations: Vec<_> =
+            stored(1).unwrap().iter().map(|entry| entry.observed_generation).collect();
         assert_eq!(generations, [Some(1), Some(2), Some(2)]);
     }
 }

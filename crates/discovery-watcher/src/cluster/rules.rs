@@ -1,8 +1,7 @@
 //! Which clusters can be imported. The webhook and the import share these rules; the CRD repeats them in CEL.
 
 use flotilla_api_types::discovery::{TYPE_HOSTED, TYPE_ROSA};
-
-use crate::names::is_dns_label;
+use flotilla_controller_kit::selector::is_dns_label;
 
 /// The two ways to import.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -10,11 +10,17 @@ const DAY: i64 = 24 * 60 * 60;
 
 /// Whether a subscription passes every filter.
 pub fn passes(filters: &Filters, item: &Subscription, now: Timestamp) -> bool {
-    let any = |entries: &[String], test: &dyn Fn(&str) -> bool| entries.is_empty() || entries.iter().any(|e| test(e));
+    let any = |entries: &[String], test: &dyn Fn(&str) -> bool| {
+        entries.is_empty() || entries.iter().any(|e| test(e))
+    };
     !ruled_out(filters, &item.status, Ok(item.last_telemetry), now)
         && any(&filters.open_shift_versions, &|entry| same_release(entry, &item.version))
-        && any(&filters.cluster_types, &|entry| entry == item.plan || entry == cluster_type(&item.plan))
-        && any(&filters.infrastructure_providers, &|entry| entry.eq_ignore_ascii_case(&item.cloud_provider))
+        && any(&filters.cluster_types, &|entry| {
+            entry == item.plan || entry == cluster_type(&item.plan)
+        })
+        && any(&filters.infrastructure_providers, &|entry| {
+            entry.eq_ignore_ascii_case(&item.cloud_provider)
+        })
         && any(&filters.regions, &|entry| entry.eq_ignore_ascii_case(&item.region))
 }
 
@@ -26,7 +32,9 @@ pub fn ruled_out(
     now: Timestamp,
 ) -> bool {
     let too_old = match (filters.last_active.filter(|&days| days > 0), last_telemetry) {
-        (Some(days), Ok(last)) => last.is_none_or(|last| now.as_second() - last.as_second() > days.saturating_mul(DAY)),
+        (Some(days), Ok(last)) => {
+            last.is_none_or(|last| now.as_second() - last.as_second() > days.saturating_mul(DAY))
+        }
         _ => false,
     };
     too_old || matches!(status, "Deprovisioned" | "Archived" | "Reserved")
@@ -34,7 +42,9 @@ pub fn ruled_out(
 
 /// Whether `version` has the major and minor of `release`, which the CRD holds to the form `4.16`.
 fn same_release(release: &str, version: &str) -> bool {
-    version.strip_prefix(release).is_some_and(|rest| !rest.starts_with(|next: char| next.is_ascii_digit()))
+    version
+        .strip_prefix(release)
+        .is_some_and(|rest| !rest.starts_with(|next: char| next.is_ascii_digit()))
 }
 
 #[cfg(test)]
@@ -69,13 +79,18 @@ mod tests {
             (json!({"infrastructureProviders": ["AWS"], "regions": ["US-East-1"]}), true),
             (json!({"infrastructureProviders": ["AWS"], "regions": ["us-east"]}), false),
         ] {
-            assert_eq!(passes(&serde_json::from_value(filters.clone()).unwrap(), &item, now), expected, "{filters}");
+            assert_eq!(
+                passes(&serde_json::from_value(filters.clone()).unwrap(), &item, now),
+                expected,
+                "{filters}"
+            );
         }
     }
 
     #[test]
     fn an_absent_date_is_too_old_but_an_unreadable_one_is_not() {
-        let (week, now) = (Filters { last_active: Some(7), ..Filters::default() }, Timestamp::UNIX_EPOCH);
+        let (week, now) =
+            (Filters { last_active: Some(7), ..Filters::default() }, Timestamp::UNIX_EPOCH);
         assert!(ruled_out(&week, "Active", Ok(None), now));
         assert!(!ruled_out(&week, "Active", Err(Damaged), now));
         assert!(!ruled_out(&Filters::default(), "Stale", Ok(None), now));

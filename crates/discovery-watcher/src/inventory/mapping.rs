@@ -19,7 +19,11 @@ pub fn needs_look_up(item: &Subscription) -> bool {
 }
 
 /// The spec for `item`, with both of its switches off. `api_url` is the address, if it is known for certain.
-pub fn spec(item: &Subscription, api_url: Option<&str>, credential: &SecretReference) -> DiscoveredClusterSpec {
+pub fn spec(
+    item: &Subscription,
+    api_url: Option<&str>,
+    credential: &SecretReference,
+) -> DiscoveredClusterSpec {
     let id = &item.external_cluster_id;
     let domain = domain(&item.console_url);
     let display_name = if item.display_name.is_empty() || item.display_name == *id {
@@ -53,7 +57,11 @@ pub fn spec(item: &Subscription, api_url: Option<&str>, credential: &SecretRefer
 
 /// The part of a stored spec that [`spec`] decides.
 pub fn mirrored(stored: &DiscoveredClusterSpec) -> DiscoveredClusterSpec {
-    let mut spec = DiscoveredClusterSpec { is_managed_cluster: false, import_as_managed_cluster: false, ..stored.clone() };
+    let mut spec = DiscoveredClusterSpec {
+        is_managed_cluster: false,
+        import_as_managed_cluster: false,
+        ..stored.clone()
+    };
     if let Some(credential) = &mut spec.credential {
         credential.resource_version.clear();
     }
@@ -84,7 +92,12 @@ mod tests {
             ("id", "https://console.a.test".to_owned(), "id", ""),
         ] {
             let (external_cluster_id, display_name) = ("id".into(), display_name.into());
-            let item = Subscription { external_cluster_id, display_name, console_url, ..Subscription::default() };
+            let item = Subscription {
+                external_cluster_id,
+                display_name,
+                console_url,
+                ..Subscription::default()
+            };
             let spec = spec(&item, None, &SecretReference::default());
             assert_eq!((spec.display_name.as_str(), spec.api_url.as_str()), (name, api_url));
         }
@@ -92,6 +105,9 @@ mod tests {
 
     #[test]
     fn times_are_cut_to_seconds_in_utc() {
-        assert_eq!(whole_seconds("2021-02-16T16:45:57.999+02:00".parse().unwrap()), "2021-02-16T14:45:57Z");
+        assert_eq!(
+            whole_seconds("2021-02-16T16:45:57.999+02:00".parse().unwrap()),
+            "2021-02-16T14:45:57Z"
+        );
     }
 }

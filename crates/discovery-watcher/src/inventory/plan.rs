@@ -32,16 +32,20 @@ impl Standing {
         let Some(stored) = stored else { return Self::Absent };
         let owners = stored.metadata.owner_references.as_deref().unwrap_or_default();
         let ours = owners.iter().find(|owner| owner.uid == config_uid);
-        let controlled_by_other = owners.iter().any(|owner| owner.uid != config_uid && owner.controller == Some(true));
+        let controlled_by_other =
+            owners.iter().any(|owner| owner.uid != config_uid && owner.controller == Some(true));
         let leaving = stored.metadata.deletion_timestamp.is_some();
         match ours.filter(|_| !controlled_by_other) {
             Some(_) if leaving => Self::Leaving,
             Some(ours) => {
                 let mut hasher = DefaultHasher::new();
-                (mapping::mirrored(&stored.spec), ours.controller, ours.block_owner_deletion).hash(&mut hasher);
+                (mapping::mirrored(&stored.spec), ours.controller, ours.block_owner_deletion)
+                    .hash(&mut hasher);
                 Self::Owned(hasher.finish())
             }
-            None if owners.is_empty() && !leaving && stored.spec.type_ != TYPE_HOSTED => Self::Ownerless,
+            None if owners.is_empty() && !leaving && stored.spec.type_ != TYPE_HOSTED => {
+                Self::Ownerless
+            }
             None => Self::Foreign,
         }
     }
@@ -80,7 +84,11 @@ pub struct Sighting<'a> {
 }
 
 /// The write that makes the stored object, or a new one, match a subscription.
-pub fn mirror(origin: &Origin, seen: &Sighting, stored: Option<&DiscoveredCluster>) -> Option<Change> {
+pub fn mirror(
+    origin: &Origin,
+    seen: &Sighting,
+    stored: Option<&DiscoveredCluster>,
+) -> Option<Change> {
     let stored_url = stored.map(|stored| stored.spec.api_url.as_str());
     let stored_url = stored_url.filter(|url| !url.is_empty() && mapping::needs_look_up(seen.item));
     let spec = mapping::spec(seen.item, seen.api_url.or(stored_url), &origin.credential);
@@ -90,11 +98,16 @@ pub fn mirror(origin: &Origin, seen: &Sighting, stored: Option<&DiscoveredCluste
             let mut cluster = DiscoveredCluster::new(&seen.item.external_cluster_id, spec);
             cluster.metadata.namespace = Some(origin.namespace.clone());
             cluster.metadata.owner_references = Some(vec![origin.owner.clone()]);
-            cluster.metadata.labels = seen.managed.then(|| [(MANAGED_LABEL.into(), "true".into())].into());
+            cluster.metadata.labels =
+                seen.managed.then(|| [(MANAGED_LABEL.into(), "true".into())].into());
             Some(Change::Create(Box::new(cluster)))
         }
-        (Standing::Owned(_), Some(stored)) if !seen.complete && outranks(&stored.spec, &spec) => None,
-        (Standing::Owned(_) | Standing::Ownerless, Some(stored)) => update(origin, stored, &spec).map(Change::Update),
+        (Standing::Owned(_), Some(stored)) if !seen.complete && outranks(&stored.spec, &spec) => {
+            None
+        }
+        (Standing::Owned(_) | Standing::Ownerless, Some(stored)) => {
+            update(origin, stored, &spec).map(Change::Update)
+        }
         _ => None,
     }
 }
@@ -106,10 +119,15 @@ pub fn remove(config_uid: &str, stored: Option<&DiscoveredCluster>) -> Option<Ch
 
 /// Whether the stored spec is from another, livelier subscription of the cluster, on a page that was not read.
 fn outranks(stored: &DiscoveredClusterSpec, seen: &DiscoveredClusterSpec) -> bool {
-    stored.creation_timestamp != seen.creation_timestamp && stored.activity_timestamp > seen.activity_timestamp
+    stored.creation_timestamp != seen.creation_timestamp
+        && stored.activity_timestamp > seen.activity_timestamp
 }
 
-fn update(origin: &Origin, stored: &DiscoveredCluster, wanted: &DiscoveredClusterSpec) -> Option<Value> {
+fn update(
+    origin: &Origin,
+    stored: &DiscoveredCluster,
+    wanted: &DiscoveredClusterSpec,
+) -> Option<Value> {
     let mut patch = serde_json::Map::new();
     let current = mapping::mirrored(&stored.spec);
     if current != *wanted {
@@ -122,10 +140,16 @@ fn update(origin: &Origin, stored: &DiscoveredCluster, wanted: &DiscoveredCluste
 
     let owners = stored.metadata.owner_references.as_deref().unwrap_or_default();
     let in_order = |owner: &OwnerReference| {
-        owner.uid == origin.owner.uid && owner.controller == Some(true) && owner.block_owner_deletion == Some(true)
+        owner.uid == origin.owner.uid
+            && owner.controller == Some(true)
+            && owner.block_owner_deletion == Some(true)
     };
     if !owners.iter().any(in_order) {
-        let owners: Vec<_> = owners.iter().filter(|owner| owner.uid != origin.owner.uid).chain([&origin.owner]).collect();
+        let owners: Vec<_> = owners
+            .iter()
+            .filter(|owner| owner.uid != origin.owner.uid)
+            .chain([&origin.owner])
+            .collect();
         patch.insert("metadata".into(), json!({"ownerReferences": owners}));
     }
     (!patch.is_empty()).then_some(Value::Object(patch))
@@ -134,8 +158,11 @@ fn update(origin: &Origin, stored: &DiscoveredCluster, wanted: &DiscoveredCluste
 /// The merge patch from one value to another.
 fn difference(from: &Value, to: &Value) -> Value {
     let (Some(from), Some(to)) = (from.as_object(), to.as_object()) else { return to.clone() };
-    let removed = from.keys().filter(|key| !to.contains_key(*key)).map(|key| (key.clone(), Value::Null));
+    let removed =
+        from.keys().filter(|key| !to.contains_key(*key)).map(|key| (key.clone(), Value::Null));
     let changed = to.iter().filter(|&(key, value)| from.get(key) != Some(value));
-    let changed = changed.map(|(key, value)| (key.clone(), difference(from.get(key).unwrap_or(&Value::Null), value)));
+    let changed = changed.map(|(key, value)| {
+        (key.clone(), difference(from.get(key).unwrap_or(&Value::Null), value))
+    });
     removed.chain(changed).collect()
 }

@@ -79,7 +79,11 @@ impl Account {
 
     /// The clusters that are held and pass the filter.
     fn wanted(&self) -> Vec<String> {
-        self.held.iter().filter(|&number| number % 5 != 4).map(|number| format!("c{number:03}")).collect()
+        self.held
+            .iter()
+            .filter(|&number| number % 5 != 4)
+            .map(|number| format!("c{number:03}"))
+            .collect()
     }
 
     fn item(&self, number: usize) -> Value {
@@ -110,11 +114,13 @@ impl Pages for RefCell<Account> {
             }
             _ => {}
         }
-        let mut items: Vec<Value> = account.held.iter().skip(start).take(size).map(|&n| account.item(n)).collect();
+        let mut items: Vec<Value> =
+            account.held.iter().skip(start).take(size).map(|&n| account.item(n)).collect();
         if let (Mishap::Damaged(field), Some(item)) = (&mishap, items.first_mut()) {
             item[field] = json!(7);
         }
-        let mut page = json!({"kind": "SubscriptionList", "total": account.held.len(), "items": items});
+        let mut page =
+            json!({"kind": "SubscriptionList", "total": account.held.len(), "items": items});
         if let Mishap::Without(field) = mishap {
             page[field] = Value::Null;
         }
@@ -146,11 +152,13 @@ fn pass(account: &RefCell<Account>, store: &mut Store, writes: usize) -> Result<
     let found = survey(account, question).now_or_never().unwrap();
 
     let mirrored = found.wanted.iter().map(|(name, item)| {
-        let seen = Sighting { item, api_url: None, managed: false, complete: found.outcome.is_ok() };
+        let seen =
+            Sighting { item, api_url: None, managed: false, complete: found.outcome.is_ok() };
         (name, plan::mirror(&origin, &seen, store.get(name)))
     });
     let removed = found.gone.iter().map(|name| (name, plan::remove("config", store.get(name))));
-    let changes: Vec<_> = mirrored.chain(removed).filter_map(|(name, change)| Some((name, change?))).collect();
+    let changes: Vec<_> =
+        mirrored.chain(removed).filter_map(|(name, change)| Some((name, change?))).collect();
     for (name, change) in changes.into_iter().take(writes) {
         match change {
             Change::Create(cluster) => assert!(store.insert(name.clone(), *cluster).is_none()),

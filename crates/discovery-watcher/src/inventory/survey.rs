@@ -47,12 +47,16 @@ pub async fn survey(source: &impl Pages, question: Question<'_>) -> Survey {
         outcome = second.outcome;
         // A steady total can hide an item: one before it leaves, and another arrives. The one that left is then in the
         // first listing and not in the second. Without such an item, the first listing missed nothing.
-        if outcome.is_ok() && !first.seen.is_subset(&second.seen) && question.known.iter().any(|name| found.lacks(name)) {
+        if outcome.is_ok()
+            && !first.seen.is_subset(&second.seen)
+            && question.known.iter().any(|name| found.lacks(name))
+        {
             outcome = Err(RemoteError::Incomplete(Gap::Shifted));
         }
     }
 
-    let mut gone: Vec<String> = question.known.into_iter().filter(|name| found.lacks(name)).collect();
+    let mut gone: Vec<String> =
+        question.known.into_iter().filter(|name| found.lacks(name)).collect();
     let unexplained = gone.iter().any(|name| !found.dropped.contains(name));
     if outcome.is_ok() && unexplained && !found.unidentified.is_subset(question.harmless) {
         outcome = Err(RemoteError::Incomplete(Gap::Unidentified));
@@ -61,7 +65,13 @@ pub async fn survey(source: &impl Pages, question: Question<'_>) -> Survey {
         gone.clear();
     }
     found.skipped.retain(|name| !found.wanted.contains_key(name));
-    Survey { wanted: found.wanted, skipped: found.skipped, gone, unidentified: found.unidentified, outcome }
+    Survey {
+        wanted: found.wanted,
+        skipped: found.skipped,
+        gone,
+        unidentified: found.unidentified,
+        outcome,
+    }
 }
 
 #[derive(Default)]
@@ -101,7 +111,9 @@ impl Findings {
         }
         match self.wanted.entry(item.external_cluster_id.clone()) {
             Entry::Vacant(place) => _ = place.insert(item),
-            Entry::Occupied(mut place) if rank(&item) >= rank(place.get()) => _ = place.insert(item),
+            Entry::Occupied(mut place) if rank(&item) >= rank(place.get()) => {
+                _ = place.insert(item)
+            }
             Entry::Occupied(_) => {}
         }
     }

@@ -111,7 +111,12 @@ impl<'a> Caller<'a> {
     /// Trades the credential for an access token.
     pub async fn sign_in(self) -> Result<Session<'a>, RemoteError> {
         let token = self.token().await?;
-        Ok(Session { caller: self, token, second_token: tokio::sync::OnceCell::new(), delays: AtomicUsize::new(0) })
+        Ok(Session {
+            caller: self,
+            token,
+            second_token: tokio::sync::OnceCell::new(),
+            delays: AtomicUsize::new(0),
+        })
     }
 
     /// A rejection counts only if a second try agrees.
@@ -126,7 +131,10 @@ impl<'a> Caller<'a> {
     }
 
     async fn ask_for_token(&self) -> Result<HeaderValue, RemoteError> {
-        let url = self.endpoints.sso.join("auth/realms/redhat-external/protocol/openid-connect/token".split('/'));
+        let url = self
+            .endpoints
+            .sso
+            .join("auth/realms/redhat-external/protocol/openid-connect/token".split('/'));
         let request = self.http.post(url).form(&self.credential.grant());
         let response = self.send(request, RemoteError::Sso).await?;
         let status = response.status();
@@ -148,7 +156,8 @@ impl<'a> Caller<'a> {
         }
         let token = reply.access_token.filter(|token| !token.is_empty());
         let header = token.and_then(|token| HeaderValue::try_from(format!("Bearer {token}")).ok());
-        let mut header = header.ok_or(RemoteError::Sso(Fault::Malformed("a usable access token")))?;
+        let mut header =
+            header.ok_or(RemoteError::Sso(Fault::Malformed("a usable access token")))?;
         header.set_sensitive(true);
         Ok(header)
     }
@@ -161,9 +170,15 @@ impl<'a> Caller<'a> {
         if let Some((_, cause)) = self.hold.remaining() {
             return Err(cause);
         }
-        let response = request.header(ACCEPT, "application/json").send().await.map_err(|error| blame(fault(&error)))?;
+        let response = request
+            .header(ACCEPT, "application/json")
+            .send()
+            .await
+            .map_err(|error| blame(fault(&error)))?;
         let status = response.status().as_u16();
-        if let (429 | 503, Some(wait)) = (status, response.headers().get(RETRY_AFTER).and_then(retry_after)) {
+        if let (429 | 503, Some(wait)) =
+            (status, response.headers().get(RETRY_AFTER).and_then(retry_after))
+        {
             self.hold.extend(wait, blame(Fault::Status(status)));
         }
         Ok(response)
@@ -186,10 +201,13 @@ impl Session<'_> {
         if self.delays.load(Ordering::Relaxed) > LOOK_UP_PATIENCE {
             return None;
         }
-        let url = self.caller.endpoints.ocm.join(["api", "clusters_mgmt", "v1", "clusters", cluster_id]);
+        let url =
+            self.caller.endpoints.ocm.join(["api", "clusters_mgmt", "v1", "clusters", cluster_id]);
         match self.get(url, MAX_REPLY_MIB).await {
             Ok(body) => {
-                let cluster = serde_json::from_slice::<ClusterReply>(&body).ok().filter(|reply| reply.kind == "Cluster")?;
+                let cluster = serde_json::from_slice::<ClusterReply>(&body)
+                    .ok()
+                    .filter(|reply| reply.kind == "Cluster")?;
                 bounded(cluster.api.url).ok().filter(|url| !url.is_empty())
             }
             Err(error) => {
@@ -204,7 +222,10 @@ impl Session<'_> {
 
     async fn get(&self, url: Url, limit_mib: usize) -> Result<Vec<u8>, RemoteError> {
         let send = |token: &HeaderValue| {
-            self.caller.send(self.caller.http.get(url.clone()).header(AUTHORIZATION, token), RemoteError::Ocm)
+            self.caller.send(
+                self.caller.http.get(url.clone()).header(AUTHORIZATION, token),
+                RemoteError::Ocm,
+            )
         };
         let renewed = self.second_token.get().and_then(|token| token.as_ref().ok());
         let mut response = send(renewed.unwrap_or(&self.token)).await?;
@@ -221,9 +242,16 @@ impl Session<'_> {
 
 impl Pages for Session<'_> {
     async fn page(&self, number: usize) -> Result<Vec<u8>, RemoteError> {
-        let mut url = self.caller.endpoints.ocm.join(["api", "accounts_mgmt", "v1", "subscriptions"]);
+        let mut url =
+            self.caller.endpoints.ocm.join(["api", "accounts_mgmt", "v1", "subscriptions"]);
         let page = number.to_string();
-        let query = [("page", page.as_str()), ("size", "1000"), ("search", SEARCH), ("orderBy", ORDER), ("order", ORDER)];
+        let query = [
+            ("page", page.as_str()),
+            ("size", "1000"),
+            ("search", SEARCH),
+            ("orderBy", ORDER),
+            ("order", ORDER),
+        ];
         url.query_pairs_mut().extend_pairs(query);
         self.get(url, MAX_PAGE_MIB).await
     }
@@ -247,7 +275,10 @@ async fn read_body(mut response: reqwest::Response, limit_mib: usize) -> Result<
 
 /// A `Retry-After` in seconds. Its other form, a date, is left to the usual backoff.
 fn retry_after(header: &HeaderValue) -> Option<Duration> {
-    let digits = header.to_str().ok().filter(|text| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()))?;
+    let digits = header
+        .to_str()
+        .ok()
+        .filter(|text| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit()))?;
     Some(digits.parse().map_or(MAX_HOLD, Duration::from_secs).min(MAX_HOLD))
 }
 
@@ -276,8 +307,12 @@ mod tests {
 
     #[test]
     fn retry_after_is_whole_seconds_up_to_ten_minutes() {
-        let seconds = |text| retry_after(&HeaderValue::from_static(text)).map(|wait| wait.as_secs());
-        assert_eq!(["7", "601", "99999999999999999999999"].map(seconds), [Some(7), Some(600), Some(600)]);
+        let seconds =
+            |text| retry_after(&HeaderValue::from_static(text)).map(|wait| wait.as_secs());
+        assert_eq!(
+            ["7", "601", "99999999999999999999999"].map(seconds),
+            [Some(7), Some(600), Some(600)]
+        );
         assert_eq!(["", "-1", "1.5", "Fri, 31 Dec 1999 23:59:59 GMT"].map(seconds), [None; 4]);
     }
 }

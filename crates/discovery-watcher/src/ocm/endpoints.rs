@@ -33,7 +33,11 @@ impl FromStr for BaseUrl {
         if !matches!(url.scheme(), "http" | "https") {
             return Err(UrlError::Malformed);
         }
-        if !url.username().is_empty() || url.password().is_some() || url.query().is_some() || url.fragment().is_some() {
+        if !url.username().is_empty()
+            || url.password().is_some()
+            || url.query().is_some()
+            || url.fragment().is_some()
+        {
             return Err(UrlError::ExtraParts);
         }
         Ok(Self(url))
@@ -65,7 +69,9 @@ impl BaseUrl {
         // Some gateways decode or cut a segment before they resolve `..`, which would lead out of the allowed path.
         let below = below.to_ascii_lowercase();
         let climbs = ["%2f", "%5c", "%2e", "%25", "..;"].iter().any(|piece| below.contains(piece));
-        self.0.origin() == other.0.origin() && (below.is_empty() || below.starts_with('/')) && !climbs
+        self.0.origin() == other.0.origin()
+            && (below.is_empty() || below.starts_with('/'))
+            && !climbs
     }
 }
 
@@ -78,7 +84,9 @@ pub struct Endpoints {
 
 /// An annotation names a server that the administrator has not allowed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("Annotation {annotation} {cause}, so no request is made. Remove it, or have the URL allowed with --allow-url.")]
+#[error(
+    "Annotation {annotation} {cause}, so no request is made. Remove it, or have the URL allowed with --allow-url."
+)]
 pub struct NotAllowed {
     annotation: &'static str,
     cause: UrlError,
@@ -86,9 +94,15 @@ pub struct NotAllowed {
 
 impl Endpoints {
     /// These servers, but for those that a config's annotations replace. An empty annotation replaces nothing.
-    pub fn overridden(&self, annotations: &BTreeMap<String, String>, allowed: &[BaseUrl]) -> Result<Self, NotAllowed> {
+    pub fn overridden(
+        &self,
+        annotations: &BTreeMap<String, String>,
+        allowed: &[BaseUrl],
+    ) -> Result<Self, NotAllowed> {
         let read = |annotation| {
-            let Some(text) = annotations.get(annotation).filter(|text| !text.is_empty()) else { return Ok(None) };
+            let Some(text) = annotations.get(annotation).filter(|text| !text.is_empty()) else {
+                return Ok(None);
+            };
             let url: BaseUrl = text.parse().map_err(|cause| NotAllowed { annotation, cause })?;
             if allowed.iter().any(|base| base.contains(&url)) {
                 Ok(Some(url))
@@ -114,8 +128,10 @@ mod tests {
 
     fn resolve(annotations: &[(&str, &str)]) -> Result<Endpoints, NotAllowed> {
         let flags = Endpoints { ocm: base("https://ocm.test"), sso: base("https://sso.test") };
-        let annotations = annotations.iter().map(|&(key, value)| (key.into(), value.into())).collect();
-        flags.overridden(&annotations, &[base("https://gw.test/ocm/"), base("http://other.test:81")])
+        let annotations =
+            annotations.iter().map(|&(key, value)| (key.into(), value.into())).collect();
+        flags
+            .overridden(&annotations, &[base("https://gw.test/ocm/"), base("http://other.test:81")])
     }
 
     #[test]
@@ -143,7 +159,11 @@ mod tests {
             ("gw.test/ocm", Some(Malformed)),
         ] {
             for annotation in [OCM_ANNOTATION, SSO_ANNOTATION] {
-                assert_eq!(resolve(&[(annotation, url)]).err().map(|refusal| refusal.cause), expected, "{url}");
+                assert_eq!(
+                    resolve(&[(annotation, url)]).err().map(|refusal| refusal.cause),
+                    expected,
+                    "{url}"
+                );
             }
         }
     }
@@ -155,12 +175,18 @@ mod tests {
         assert_eq!(resolve(&[(OCM_ANNOTATION, "")]), pair("https://ocm.test", "https://sso.test"));
         assert_eq!(resolve(&[(OCM_ANNOTATION, gateway)]), pair(gateway, gateway));
         assert_eq!(resolve(&[(SSO_ANNOTATION, other)]), pair("https://ocm.test", other));
-        assert_eq!(resolve(&[(OCM_ANNOTATION, gateway), (SSO_ANNOTATION, other)]), pair(gateway, other));
+        assert_eq!(
+            resolve(&[(OCM_ANNOTATION, gateway), (SSO_ANNOTATION, other)]),
+            pair(gateway, other)
+        );
     }
 
     #[test]
     fn a_joined_segment_stays_one_segment() {
-        assert_eq!(base("http://h.test/p//").join(["a", "b/c?d"]).as_str(), "http://h.test/p/a/b%2Fc%3Fd");
+        assert_eq!(
+            base("http://h.test/p//").join(["a", "b/c?d"]).as_str(),
+            "http://h.test/p/a/b%2Fc%3Fd"
+        );
         assert_eq!(base("http://h.test").join(["a"]).as_str(), "http://h.test/a");
     }
 }

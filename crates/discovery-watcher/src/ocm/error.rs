@@ -41,6 +41,8 @@ pub enum Gap {
     TotalMissed,
     #[error("changed while it was being read")]
     Shifted,
-    #[error("lacks a known cluster but has a new item too damaged to identify, which may be that cluster")]
+    #[error(
+        "lacks a known cluster but has a new item too damaged to identify, which may be that cluster"
+    )]
     Unidentified,
 }

@@ -62,8 +62,12 @@ async fn walk(
     loop {
         listing.pages += 1;
         let body = source.page(listing.pages).await?;
-        let page = serde_json::from_slice::<Page>(&body).ok().filter(|page| page.kind == "SubscriptionList");
-        let page = page.ok_or(RemoteError::Ocm(Fault::Malformed("a SubscriptionList with a total and items")))?;
+        let page = serde_json::from_slice::<Page>(&body)
+            .ok()
+            .filter(|page| page.kind == "SubscriptionList");
+        let page = page.ok_or(RemoteError::Ocm(Fault::Malformed(
+            "a SubscriptionList with a total and items",
+        )))?;
         if page.total.max(page.items.len()) > MAX_TOTAL {
             return Err(RemoteError::Ocm(Fault::TooMany(MAX_TOTAL)));
         }
@@ -109,13 +113,16 @@ mod tests {
 
     impl Pages for Vec<Value> {
         async fn page(&self, number: usize) -> Result<Vec<u8>, RemoteError> {
-            self.get(number - 1).map(|page| page.to_string().into()).ok_or(RemoteError::Ocm(Fault::Status(500)))
+            self.get(number - 1)
+                .map(|page| page.to_string().into())
+                .ok_or(RemoteError::Ocm(Fault::Status(500)))
         }
     }
 
     /// A page with an item for each letter; `_` is a null.
     fn page(total: usize, ids: &str) -> Value {
-        let items: Vec<_> = ids.chars().map(|id| if id == '_' { Value::Null } else { json!({"id": id}) }).collect();
+        let items: Vec<_> =
+            ids.chars().map(|id| if id == '_' { Value::Null } else { json!({"id": id}) }).collect();
         json!({"kind": "SubscriptionList", "total": total, "items": items})
     }
 
@@ -135,7 +142,11 @@ mod tests {
         ] {
             let mut visited = 0;
             let listing = read(&pages, |_, _| visited += 1).now_or_never().unwrap();
-            assert_eq!((listing.outcome, visited, listing.pages >= pages.len()), (outcome, visits, true), "{pages:?}");
+            assert_eq!(
+                (listing.outcome, visited, listing.pages >= pages.len()),
+                (outcome, visits, true),
+                "{pages:?}"
+            );
         }
     }
 
@@ -150,7 +161,10 @@ mod tests {
             json!({"kind": "SubscriptionList", "total": -1, "items": []}),
         ] {
             let listing = read(&vec![body.clone()], |_, _| ()).now_or_never().unwrap();
-            assert!(matches!(listing.outcome, Err(RemoteError::Ocm(Fault::Malformed(_)))), "{body}");
+            assert!(
+                matches!(listing.outcome, Err(RemoteError::Ocm(Fault::Malformed(_)))),
+                "{body}"
+            );
         }
     }
 }

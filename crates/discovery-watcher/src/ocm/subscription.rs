@@ -85,7 +85,8 @@ struct Metrics {
 
 /// Reads an item, and its `id` if it has one.
 pub fn decode(item: &RawValue) -> (Option<String>, Item) {
-    let fields = item.get().starts_with('{').then(|| serde_json::from_str::<Fields>(item.get()).ok());
+    let fields =
+        item.get().starts_with('{').then(|| serde_json::from_str::<Fields>(item.get()).ok());
     let Some(fields) = fields.flatten() else { return (None, Item::Unidentified) };
     let id = text(fields.id).ok().filter(|id| !id.is_empty());
     let item = match text(fields.external_cluster_id) {
@@ -104,10 +105,15 @@ pub fn decode(item: &RawValue) -> (Option<String>, Item) {
 }
 
 fn whole(fields: &Fields, name: &str) -> Result<Subscription, Damaged> {
-    if !crate::names::is_object_name(name) {
+    if !is_object_name(name) {
         return Err(Damaged);
     }
-    let metrics = value::<Vec<Option<Metrics>>>(fields.metrics)?.into_iter().flatten().next().flatten().ok_or(Damaged)?;
+    let metrics = value::<Vec<Option<Metrics>>>(fields.metrics)?
+        .into_iter()
+        .flatten()
+        .next()
+        .flatten()
+        .ok_or(Damaged)?;
     Ok(Subscription {
         external_cluster_id: name.to_owned(),
         cluster_id: text(fields.cluster_id)?,
@@ -124,6 +130,18 @@ fn whole(fields: &Fields, name: &str) -> Result<Subscription, Damaged> {
         support_level: text(fields.support_level)?,
         usage: text(fields.usage)?,
     })
+}
+
+/// Whether `text` can name a Secret or a custom object.
+pub fn is_object_name(text: &str) -> bool {
+    let allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
+    let is_word = |word: &str| {
+        !word.is_empty()
+            && word.bytes().all(allowed)
+            && !word.starts_with('-')
+            && !word.ends_with('-')
+    };
+    text.len() <= 253 && text.split('.').all(is_word)
 }
 
 fn value<T: DeserializeOwned>(field: Field) -> Result<Option<T>, Damaged> {
@@ -159,15 +177,27 @@ mod tests {
     }
 
     fn with(key: &str, value: Value) -> Item {
-        let mut item = json!({"id": "1", "external_cluster_id": "a", "metrics": [{}], "unknown": [{"x": 1}]});
+        let mut item =
+            json!({"id": "1", "external_cluster_id": "a", "metrics": [{}], "unknown": [{"x": 1}]});
         item[key] = value;
         read(&item)
     }
 
     #[test]
     fn null_and_the_zero_time_are_absent() {
-        let bare = Item::Whole(Box::new(Subscription { external_cluster_id: "a".into(), ..Subscription::default() }));
-        for key in ["id", "plan", "display_name", "status", "created_at", "last_telemetry_date", "console_url"] {
+        let bare = Item::Whole(Box::new(Subscription {
+            external_cluster_id: "a".into(),
+            ..Subscription::default()
+        }));
+        for key in [
+            "id",
+            "plan",
+            "display_name",
+            "status",
+            "created_at",
+            "last_telemetry_date",
+            "console_url",
+        ] {
             assert_eq!(with(key, Value::Null), bare, "{key}");
         }
         assert_eq!(with("created_at", json!("0001-01-01T00:00:00Z")), bare);
@@ -192,7 +222,13 @@ mod tests {
 
     #[test]
     fn what_names_no_cluster_is_unidentified() {
-        for item in [Value::Null, json!(7), json!([]), json!({}), json!({"id": "1", "external_cluster_id": 7})] {
+        for item in [
+            Value::Null,
+            json!(7),
+            json!([]),
+            json!({}),
+            json!({"id": "1", "external_cluster_id": 7}),
+        ] {
             assert_eq!(read(&item), Item::Unidentified, "{item}");
         }
     }

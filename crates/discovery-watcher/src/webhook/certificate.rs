@@ -3,13 +3,14 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use flotilla_controller_kit::crypto_provider;
 use jiff::Timestamp;
 use rcgen::{
-    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa, KeyPair, KeyUsagePurpose,
+    BasicConstraints, CertificateParams, CertifiedIssuer, DnType, ExtendedKeyUsagePurpose, IsCa,
+    KeyPair, KeyUsagePurpose,
 };
 use rustls::client::WebPkiServerVerifier;
 use rustls::client::danger::ServerCertVerifier;
-use rustls::crypto::ring::default_provider;
 use rustls::pki_types::pem::PemObject;
 use rustls::pki_types::{CertificateDer, PrivateKeyDer, ServerName, UnixTime};
 use rustls::sign::CertifiedKey;
@@ -41,9 +42,13 @@ impl Pair {
     /// The pair in the form that a TLS server needs.
     pub fn load(&self) -> Result<CertifiedKey, CertificateError> {
         let chain = CertificateDer::pem_slice_iter(&self.chain).collect::<Result<Vec<_>, _>>();
-        let chain = chain.ok().filter(|chain| !chain.is_empty()).ok_or(CertificateError::NotPem("tls.crt"))?;
-        let key = PrivateKeyDer::from_pem_slice(&self.key).map_err(|_| CertificateError::NotPem("tls.key"))?;
-        Ok(CertifiedKey::from_der(chain, key, &default_provider())?)
+        let chain = chain
+            .ok()
+            .filter(|chain| !chain.is_empty())
+            .ok_or(CertificateError::NotPem("tls.crt"))?;
+        let key = PrivateKeyDer::from_pem_slice(&self.key)
+            .map_err(|_| CertificateError::NotPem("tls.key"))?;
+        Ok(CertifiedKey::from_der(chain, key, &crypto_provider())?)
     }
 }
 
@@ -57,7 +62,11 @@ pub struct Bundle {
 
 impl Bundle {
     /// A new authority, and a certificate from it for `hosts`. The authority's key is thrown away.
-    pub fn issue(hosts: &[String], previous: &Self, now: Timestamp) -> Result<Self, CertificateError> {
+    pub fn issue(
+        hosts: &[String],
+        previous: &Self,
+        now: Timestamp,
+    ) -> Result<Self, CertificateError> {
         let since_epoch = Duration::from_secs(now.as_second().unsigned_abs());
         let params = |hosts: &[String], name: String| {
             let mut params = CertificateParams::new(hosts)?;
@@ -77,7 +86,10 @@ impl Bundle {
         leaf.extended_key_usages = vec![ExtendedKeyUsagePurpose::ServerAuth];
         leaf.use_authority_key_identifier_extension = true;
         let key = KeyPair::generate()?;
-        let pair = Pair { chain: leaf.signed_by(&key, &authority)?.pem().into(), key: key.serialize_pem().into() };
+        let pair = Pair {
+            chain: leaf.signed_by(&key, &authority)?.pem().into(),
+            key: key.serialize_pem().into(),
+        };
 
         let mut authorities = authority.pem();
         let earlier = String::from_utf8_lossy(&previous.authorities);
@@ -91,15 +103,24 @@ impl Bundle {
     pub fn is_good_for(&self, host: &str, now: Timestamp) -> bool {
         let now = Duration::from_secs(now.as_second().unsigned_abs());
         let mut roots = rustls::RootCertStore::empty();
-        roots.add_parsable_certificates(CertificateDer::pem_slice_iter(&self.authorities).flatten());
-        let verifier = WebPkiServerVerifier::builder_with_provider(Arc::new(roots), Arc::new(default_provider())).build();
-        let (Ok(verifier), Ok(pair), Ok(name)) = (verifier, self.pair.load(), ServerName::try_from(host)) else {
+        roots
+            .add_parsable_certificates(CertificateDer::pem_slice_iter(&self.authorities).flatten());
+        let verifier = WebPkiServerVerifier::builder_with_provider(
+            Arc::new(roots),
+            Arc::new(crypto_provider()),
+        )
+        .build();
+        let (Ok(verifier), Ok(pair), Ok(name)) =
+            (verifier, self.pair.load(), ServerName::try_from(host))
+        else {
             return false;
         };
         let Some((leaf, rest)) = pair.cert.split_first() else { return false };
-        [now, now + DAY * RENEW_BEFORE_DAYS]
-            .into_iter()
-            .all(|time| verifier.verify_server_cert(leaf, rest, &name, &[], UnixTime::since_unix_epoch(time)).is_ok())
+        [now, now + DAY * RENEW_BEFORE_DAYS].into_iter().all(|time| {
+            verifier
+                .verify_server_cert(leaf, rest, &name, &[], UnixTime::since_unix_epoch(time))
+                .is_ok()
+        })
     }
 }
 
@@ -118,7 +139,9 @@ mod tests {
     #[test]
     fn a_certificate_is_good_for_its_hosts_until_renewal_is_due() {
         let bundle = issue(&Bundle::default(), 0);
-        assert!(bundle.is_good_for("hook.ns.svc", day(0)) && bundle.is_good_for("127.0.0.1", day(274)));
+        assert!(
+            bundle.is_good_for("hook.ns.svc", day(0)) && bundle.is_good_for("127.0.0.1", day(274))
+        );
         assert!(!bundle.is_good_for("hook.other.svc", day(0)));
         assert!(!bundle.is_good_for("hook.ns.svc", day(276)));
         assert!(!Bundle::default().is_good_for("hook.ns.svc", day(0)));
@@ -132,7 +155,9 @@ mod tests {
         let first = issue(&Bundle::default(), 0);
         let second = issue(&first, 1);
         let third = issue(&second, 2);
-        let trusted = |old: &Bundle| Bundle { pair: old.pair.clone(), ..third.clone() }.is_good_for("127.0.0.1", day(2));
+        let trusted = |old: &Bundle| {
+            Bundle { pair: old.pair.clone(), ..third.clone() }.is_good_for("127.0.0.1", day(2))
+        };
         assert_eq!([&first, &second, &third].map(trusted), [false, true, true]);
     }
 }

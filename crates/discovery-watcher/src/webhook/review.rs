@@ -28,14 +28,16 @@ struct Object {
 /// Refuses a write that turns import on for a cluster that cannot be imported, and allows every other.
 pub fn answer(review: Review) -> Value {
     let Request { uid, object, old_object } = review.request;
-    let importing = |object: Option<Object>| object?.spec.filter(|spec| spec.import_as_managed_cluster);
+    let importing =
+        |object: Option<Object>| object?.spec.filter(|spec| spec.import_as_managed_cluster);
     let refusal = match (importing(old_object), importing(object)) {
         (None, Some(spec)) => rules::check(&spec.type_, &spec.display_name).err(),
         _ => None,
     };
     let mut response = json!({"uid": uid, "allowed": refusal.is_none()});
     if let Some(refusal) = refusal {
-        response["status"] = json!({"code": 403, "reason": "Forbidden", "message": refusal.to_string()});
+        response["status"] =
+            json!({"code": 403, "reason": "Forbidden", "message": refusal.to_string()});
     }
     json!({"apiVersion": "admission.k8s.io/v1", "kind": "AdmissionReview", "response": response})
 }

@@ -1,6 +1,8 @@
 //! What an entry should look like.
 
-use flotilla_api_types::rancher::{FleetOwner, GROUP, MARK_LABEL, NAME_ANNOTATION, RancherServerSpec};
+use flotilla_api_types::rancher::{
+    FleetOwner, GROUP, MARK_LABEL, NAME_ANNOTATION, RancherServerSpec,
+};
 use flotilla_controller_kit::object::{annotation, label};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
@@ -16,8 +18,12 @@ const LOCAL: &str = "local";
 /// The request that creates the Cluster's entry.
 pub fn new_entry(cluster: &ObjectMeta, server: &RancherServerSpec) -> NewEntry {
     let chosen = annotation(cluster, NAME_ANNOTATION).filter(|name| !name.is_empty());
-    let name = chosen.map_or_else(|| cluster.name.as_deref().unwrap_or_default().replace('.', "-"), str::to_owned);
-    let mut labels = Labels::from([(MARK_LABEL.to_owned(), cluster.uid.clone().unwrap_or_default())]);
+    let name = chosen.map_or_else(
+        || cluster.name.as_deref().unwrap_or_default().replace('.', "-"),
+        str::to_owned,
+    );
+    let mut labels =
+        Labels::from([(MARK_LABEL.to_owned(), cluster.uid.clone().unwrap_or_default())]);
     copy(cluster, server, &mut labels);
     let mut annotations = Labels::from([(VERSION_MANAGEMENT.to_owned(), "false".to_owned())]);
     if server.fleet == FleetOwner::External {
@@ -27,7 +33,11 @@ pub fn new_entry(cluster: &ObjectMeta, server: &RancherServerSpec) -> NewEntry {
 }
 
 /// All the labels that `entry` should have, if the copied ones differ from the Cluster's.
-pub fn relabelled(entry: &Entry, cluster: &ObjectMeta, server: &RancherServerSpec) -> Option<Labels> {
+pub fn relabelled(
+    entry: &Entry,
+    cluster: &ObjectMeta,
+    server: &RancherServerSpec,
+) -> Option<Labels> {
     let mut labels = entry.labels.clone();
     copy(cluster, server, &mut labels);
     (labels != entry.labels).then_some(labels)
@@ -40,7 +50,9 @@ pub fn adoptable(entry: &Entry) -> bool {
 
 fn copy(cluster: &ObjectMeta, server: &RancherServerSpec, labels: &mut Labels) {
     // The CRD refuses these too, but a tenant must not reach the mark even if the CRD was changed.
-    let reserved = |key: &str| key.contains("cattle.io/") || key.split_once('/').is_some_and(|(prefix, _)| prefix == GROUP);
+    let reserved = |key: &str| {
+        key.contains("cattle.io/") || key.split_once('/').is_some_and(|(prefix, _)| prefix == GROUP)
+    };
     for key in server.copy_labels.iter().filter(|key| !reserved(key)) {
         match label(cluster, key) {
             Some(value) => labels.insert(key.clone(), value.to_owned()),
@@ -77,9 +89,15 @@ mod tests {
                 "annotations": {VERSION_MANAGEMENT: "false"},
             })
         );
-        let named = ObjectMeta { annotations: Some([(NAME_ANNOTATION.into(), "chosen".into())].into()), ..cluster() };
+        let named = ObjectMeta {
+            annotations: Some([(NAME_ANNOTATION.into(), "chosen".into())].into()),
+            ..cluster()
+        };
         let new = new_entry(&named, &RancherServerSpec { fleet: FleetOwner::External, ..server() });
-        assert_eq!((new.name.as_str(), new.annotations[EXTERNALLY_MANAGED].as_str()), ("chosen", "true"));
+        assert_eq!(
+            (new.name.as_str(), new.annotations[EXTERNALLY_MANAGED].as_str()),
+            ("chosen", "true")
+        );
     }
 
     #[test]
@@ -94,6 +112,10 @@ mod tests {
     #[test]
     fn only_an_unmarked_downstream_entry_is_adoptable() {
         assert!(adoptable(&entry("c-1", "")));
-        assert!(![entry("c-1", "other"), entry(LOCAL, ""), removed(entry("c-1", ""))].iter().any(adoptable));
+        assert!(
+            ![entry("c-1", "other"), entry(LOCAL, ""), removed(entry("c-1", ""))]
+                .iter()
+                .any(adoptable)
+        );
     }
 }

@@ -40,7 +40,9 @@ impl Search<'_> {
     /// Of several marked entries the recorded one is used, else the oldest.
     pub fn find(&self, directory: &Directory) -> Found {
         let age = |entry: &Entry| entry.created.parse().unwrap_or(Timestamp::MAX);
-        let best = directory.marked(self.uid).min_by_key(|entry| (Some(entry.id.as_str()) != self.recorded, age(entry), &entry.id));
+        let best = directory
+            .marked(self.uid)
+            .min_by_key(|entry| (Some(entry.id.as_str()) != self.recorded, age(entry), &entry.id));
         match best {
             Some(entry) => Found::Ours(entry.clone()),
             None if self.in_doubt(directory) => Found::InDoubt,
@@ -84,8 +86,11 @@ mod tests {
     #[test]
     fn the_recorded_entry_is_used_else_the_oldest() {
         let made = |id, second| Entry { created: at(second).to_string(), ..entry(id, "me") };
-        let directory = listing(vec![made("a", 30), made("b", 10), entry("0", "me"), entry("d", "other")], 0);
-        for (recorded, expected) in [(None, made("b", 10)), (Some("a"), made("a", 30)), (Some("d"), made("b", 10))] {
+        let directory =
+            listing(vec![made("a", 30), made("b", 10), entry("0", "me"), entry("d", "other")], 0);
+        for (recorded, expected) in
+            [(None, made("b", 10)), (Some("a"), made("a", 30)), (Some("d"), made("b", 10))]
+        {
             assert_eq!(search(recorded, None).find(&directory), Found::Ours(expected));
         }
     }
@@ -103,7 +108,11 @@ mod tests {
             (Some("unmarked"), Some(101), Found::Removed, Removal::Nothing),
         ] {
             let search = search(recorded, doubt);
-            assert_eq!((search.find(&directory), search.removal(&directory)), (found, removal), "{search:?}");
+            assert_eq!(
+                (search.find(&directory), search.removal(&directory)),
+                (found, removal),
+                "{search:?}"
+            );
         }
     }
 
@@ -114,7 +123,10 @@ mod tests {
         assert_eq!(search(None, None).find(&directory), Found::Ours(entry("new", "me")));
         assert_eq!(search(None, None).removal(&directory), Removal::InDoubt);
         directory.replace(vec![entry("new", "me"), entry("second", "me")], 2, at(1));
-        assert_eq!(search(None, None).removal(&directory), Removal::Delete(vec!["new".into(), "second".into()]));
+        assert_eq!(
+            search(None, None).removal(&directory),
+            Removal::Delete(vec!["new".into(), "second".into()])
+        );
     }
 
     proptest! {

@@ -32,8 +32,18 @@ pub enum Binding {
     ServerGone(String),
 }
 
+impl Binding {
+    /// The name of the Cluster's server, if it has one.
+    pub fn server(&self) -> Option<&str> {
+        match self {
+            Self::Selected(name) | Self::Deselected(name) | Self::ServerGone(name) => Some(name),
+            Self::Unselected | Self::Ambiguous(_) => None,
+        }
+    }
+}
+
 /// Whether any server can select the Cluster.
-pub fn may_be_selected(cluster: &ObjectMeta) -> bool {
+fn may_be_selected(cluster: &ObjectMeta) -> bool {
     label(cluster, PROVISIONER_LABEL).is_none()
 }
 
@@ -49,7 +59,11 @@ pub fn binding(cluster: &ObjectMeta, recorded: Option<&str>, servers: &[Candidat
             None => Binding::ServerGone(name.to_owned()),
         };
     }
-    let mut names: Vec<String> = servers.iter().filter(|server| selects(server)).map(|server| server.name.to_owned()).collect();
+    let mut names: Vec<String> = servers
+        .iter()
+        .filter(|server| selects(server))
+        .map(|server| server.name.to_owned())
+        .collect();
     names.sort();
     match names.len() {
         0 => Binding::Unselected,
@@ -59,7 +73,13 @@ pub fn binding(cluster: &ObjectMeta, recorded: Option<&str>, servers: &[Candidat
 }
 
 fn finalizers_without<'a>(cluster: &'a ObjectMeta, dropped: &[&str]) -> Vec<&'a str> {
-    cluster.finalizers.iter().flatten().map(String::as_str).filter(|finalizer| !dropped.contains(finalizer)).collect()
+    cluster
+        .finalizers
+        .iter()
+        .flatten()
+        .map(String::as_str)
+        .filter(|finalizer| !dropped.contains(finalizer))
+        .collect()
 }
 
 /// The one merge patch that binds the Cluster to `server`, unless it is bound already.
@@ -68,7 +88,8 @@ pub fn binding_patch(cluster: &ObjectMeta, server: &str) -> Option<Value> {
     if !has_finalizer(cluster, FINALIZER) {
         finalizers.push(FINALIZER);
     }
-    let bound = finalizers == finalizers_without(cluster, &[]) && annotation(cluster, SERVER_ANNOTATION) == Some(server);
+    let bound = finalizers == finalizers_without(cluster, &[])
+        && annotation(cluster, SERVER_ANNOTATION) == Some(server);
     (!bound).then(|| json!({"metadata": {"finalizers": finalizers, "annotations": {SERVER_ANNOTATION: server}}}))
 }
 
@@ -90,7 +111,8 @@ mod tests {
     fn a_cluster_is_bound_to_its_only_server_and_stays_with_it() {
         let bound_to = |name: &str| json!({"annotations": {SERVER_ANNOTATION: name}});
         let provisioned = json!({"labels": {PROVISIONER_LABEL: ""}});
-        let both = json!({"labels": {PROVISIONER_LABEL: "x"}, "annotations": {SERVER_ANNOTATION: "a"}});
+        let both =
+            json!({"labels": {PROVISIONER_LABEL: "x"}, "annotations": {SERVER_ANNOTATION: "a"}});
         for (cluster, recorded, [a, b], expected) in [
             (json!({}), None, [false, false], Unselected),
             (json!({}), None, [false, true], Selected("b".into())),
@@ -103,15 +125,21 @@ mod tests {
             (json!({"finalizers": [FINALIZER]}), Some("a"), [false, true], Deselected("a".into())),
             (json!({}), Some("a"), [false, true], Selected("b".into())),
         ] {
-            let servers = [Candidate { name: "b", matches: b }, Candidate { name: "a", matches: a }];
+            let servers =
+                [Candidate { name: "b", matches: b }, Candidate { name: "a", matches: a }];
             assert_eq!(binding(&meta(cluster.clone()), recorded, &servers), expected, "{cluster}");
         }
     }
 
     #[test]
     fn binding_swaps_verrazzanos_finalizer_and_keeps_the_others() {
-        let patch = binding_patch(&meta(json!({"finalizers": ["other", VERRAZZANO_FINALIZER]})), "a").unwrap();
-        assert_eq!(patch["metadata"], json!({"finalizers": ["other", FINALIZER], "annotations": {SERVER_ANNOTATION: "a"}}));
+        let patch =
+            binding_patch(&meta(json!({"finalizers": ["other", VERRAZZANO_FINALIZER]})), "a")
+                .unwrap();
+        assert_eq!(
+            patch["metadata"],
+            json!({"finalizers": ["other", FINALIZER], "annotations": {SERVER_ANNOTATION: "a"}})
+        );
         let bound = meta(patch["metadata"].clone());
         assert_eq!(binding_patch(&bound, "a"), None);
         assert_eq!(release_patch(&bound), json!({"metadata": {"finalizers": ["other"]}}));

@@ -39,7 +39,9 @@ pub async fn success(response: Response, secrets: &[&str]) -> Result<Response, E
 
 /// The body as JSON. A large one is parsed on another thread as it arrives, so that the many fields that
 /// nobody reads are never held.
-pub async fn json<T: DeserializeOwned + Send + 'static>(mut response: Response) -> Result<T, Error> {
+pub async fn json<T: DeserializeOwned + Send + 'static>(
+    mut response: Response,
+) -> Result<T, Error> {
     let start = head(&mut response, SMALL).await?;
     // The parser's own errors quote the text, which may be a token.
     if start.len() <= SMALL {

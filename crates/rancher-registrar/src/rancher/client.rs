@@ -16,7 +16,7 @@ use super::{Credentials, Entry, Error, Labels, NewEntry, body};
 use crate::{CALL_DEADLINE, secret};
 
 /// The most bytes of an agent manifest. Real ones are under 10 KiB.
-pub const MANIFEST_LIMIT: usize = 2 << 20;
+const MANIFEST_LIMIT: usize = 2 << 20;
 /// The most items of one listing.
 const ITEM_LIMIT: usize = 100_000;
 /// The most pages of one listing.
@@ -62,7 +62,10 @@ impl Client {
     pub fn new(connection: &Connection) -> Result<Self, String> {
         let mut builder = reqwest::Client::builder()
             .user_agent(concat!("rancher-registrar/", env!("CARGO_PKG_VERSION")))
-            .default_headers(HeaderMap::from_iter([(ACCEPT, HeaderValue::from_static("application/json"))]))
+            .default_headers(HeaderMap::from_iter([(
+                ACCEPT,
+                HeaderValue::from_static("application/json"),
+            )]))
             .https_only(true)
             .redirect(reqwest::redirect::Policy::none())
             .retry(reqwest::retry::never())
@@ -77,7 +80,8 @@ impl Client {
             builder = builder.tls_certs_only(roots.ok_or("no PEM certificate was found")?);
         }
         let http = builder.build().map_err(|error| secret::root_cause(&error))?;
-        let session = Session::new(http.clone(), connection.url.clone(), connection.credentials.clone());
+        let session =
+            Session::new(http.clone(), connection.url.clone(), connection.credentials.clone());
         Ok(Self { http, base: connection.url.clone(), session })
     }
 
@@ -87,20 +91,26 @@ impl Client {
     }
 
     pub async fn entry(&self, id: &str) -> Result<Entry, Error> {
-        let entry: Entry = body::json(self.call(Method::GET, self.url(&["clusters", id]), None).await?).await?;
+        let entry: Entry =
+            body::json(self.call(Method::GET, self.url(&["clusters", id]), None).await?).await?;
         if entry.id == id { Ok(entry) } else { Err(Error::NOT_RANCHER) }
     }
 
     /// Sends the POST once, or twice if the first is answered with 401.
     pub async fn create(&self, new: &NewEntry) -> Result<Entry, Error> {
-        let entry: Entry = body::json(self.call(Method::POST, self.url(&["clusters"]), Some(json!(new))).await?).await?;
+        let entry: Entry =
+            body::json(self.call(Method::POST, self.url(&["clusters"]), Some(json!(new))).await?)
+                .await?;
         if entry.id.is_empty() { Err(Error::NOT_RANCHER) } else { Ok(entry) }
     }
 
     /// Replaces the labels of `entry`. Rancher requires the name too, so `entry` should be fresh.
     pub async fn relabel(&self, entry: &Entry, labels: &Labels) -> Result<Entry, Error> {
         let request = json!({"name": entry.name, "labels": labels});
-        let new: Entry = body::json(self.call(Method::PUT, self.url(&["clusters", &entry.id]), Some(request)).await?).await?;
+        let new: Entry = body::json(
+            self.call(Method::PUT, self.url(&["clusters", &entry.id]), Some(request)).await?,
+        )
+        .await?;
         if new.id == entry.id { Ok(new) } else { Err(Error::NOT_RANCHER) }
     }
 
@@ -121,18 +131,25 @@ impl Client {
         url.query_pairs_mut().append_pair("clusterId", id);
         let tokens: Vec<Token> = self.all_pages(url).await?;
         // Rancher ignores a filter that it does not know, and another entry's token must never be used.
-        Ok(tokens.into_iter().filter(|token| token.entry_id() == id).map(|token| token.token).collect())
+        Ok(tokens
+            .into_iter()
+            .filter(|token| token.entry_id() == id)
+            .map(|token| token.token)
+            .collect())
     }
 
     pub async fn create_token(&self, id: &str) -> Result<(), Error> {
         let request = json!({"type": "clusterRegistrationToken", "clusterId": id});
-        self.call(Method::POST, self.url(&["clusterregistrationtokens"]), Some(request)).await.map(drop)
+        self.call(Method::POST, self.url(&["clusterregistrationtokens"]), Some(request))
+            .await
+            .map(drop)
     }
 
     /// The agent manifest, unchecked.
     pub async fn manifest(&self, id: &str, token: &SecretString) -> Result<Vec<u8>, Error> {
         let token = token.expose_secret();
-        let response = self.http.get(self.url(&["import", &format!("{token}_{id}.yaml")])).send().await?;
+        let response =
+            self.http.get(self.url(&["import", &format!("{token}_{id}.yaml")])).send().await?;
         body::bytes(body::success(response, &[token]).await?, MANIFEST_LIMIT).await
     }
 
@@ -140,7 +157,10 @@ impl Client {
         endpoint(&self.base, &[&["v3"], segments].concat())
     }
 
-    async fn all_pages<T: DeserializeOwned + Send + 'static>(&self, first: Url) -> Result<Vec<T>, Error> {
+    async fn all_pages<T: DeserializeOwned + Send + 'static>(
+        &self,
+        first: Url,
+    ) -> Result<Vec<T>, Error> {
         let mut items = Vec::new();
         let mut visits = HashMap::<String, u8>::new();
         let mut url = first.clone();
@@ -149,9 +169,14 @@ impl Client {
             items.append(&mut page.data);
             if page.pagination.next.is_empty() {
                 let cut_short = page.pagination.partial && visits.is_empty();
-                return if cut_short { Err(Error::Unexpected("the listing is partial and names no next page")) } else { Ok(items) };
+                return if cut_short {
+                    Err(Error::Unexpected("the listing is partial and names no next page"))
+                } else {
+                    Ok(items)
+                };
             }
-            let marker = marker(&first, &page.pagination.next).ok_or(Error::Unexpected("the link to the next page has no marker"))?;
+            let marker = marker(&first, &page.pagination.next)
+                .ok_or(Error::Unexpected("the link to the next page has no marker"))?;
             url = first.clone();
             url.query_pairs_mut().append_pair("marker", &marker);
             let seen = visits.entry(marker).or_default();
@@ -163,8 +188,15 @@ impl Client {
     }
 
     /// One authenticated call. After a 401 it is repeated once with a new login.
-    async fn call(&self, method: Method, url: Url, request: Option<Value>) -> Result<Response, Error> {
-        let expired = |result: &Result<_, Error>| result.as_ref().is_err_and(|e| e.status() == Some(StatusCode::UNAUTHORIZED));
+    async fn call(
+        &self,
+        method: Method,
+        url: Url,
+        request: Option<Value>,
+    ) -> Result<Response, Error> {
+        let expired = |result: &Result<_, Error>| {
+            result.as_ref().is_err_and(|e| e.status() == Some(StatusCode::UNAUTHORIZED))
+        };
         let bearer = self.session.bearer(None).await?;
         let mut result = self.send(&method, &url, request.as_ref(), &bearer).await;
         if expired(&result) && matches!(self.session.credentials(), Credentials::Password { .. }) {
@@ -174,25 +206,40 @@ impl Client {
         match &result {
             Ok(_) => self.session.accepted(),
             // A login whose token is refused at once has failed too.
-            Err(error) if expired(&result) => self.session.failed(&Error::Login(Box::new(error.clone())), true),
+            Err(error) if expired(&result) => {
+                self.session.failed(&Error::Login(Box::new(error.clone())), true)
+            }
             Err(_) => {}
         }
         result
     }
 
-    async fn send(&self, method: &Method, url: &Url, request: Option<&Value>, bearer: &Bearer) -> Result<Response, Error> {
-        let mut builder = self.http.request(method.clone(), url.clone()).bearer_auth(bearer.expose_secret());
+    async fn send(
+        &self,
+        method: &Method,
+        url: &Url,
+        request: Option<&Value>,
+        bearer: &Bearer,
+    ) -> Result<Response, Error> {
+        let mut builder =
+            self.http.request(method.clone(), url.clone()).bearer_auth(bearer.expose_secret());
         if let Some(request) = request {
             builder = builder.json(request);
         }
-        body::success(builder.send().await?, &[bearer.expose_secret(), self.session.credentials().secret()]).await
+        body::success(
+            builder.send().await?,
+            &[bearer.expose_secret(), self.session.credentials().secret()],
+        )
+        .await
     }
 }
 
 /// The `marker` parameter of a link to the next page. The rest of the link is not to be trusted.
 fn marker(base: &Url, next: &str) -> Option<String> {
     let next = base.join(next).ok()?;
-    next.query_pairs().find(|(key, value)| key == "marker" && !value.is_empty()).map(|(_, value)| value.into_owned())
+    next.query_pairs()
+        .find(|(key, value)| key == "marker" && !value.is_empty())
+        .map(|(_, value)| value.into_owned())
 }
 
 #[cfg(test)]
@@ -209,7 +256,10 @@ mod tests {
     #[test]
     fn only_the_marker_of_a_link_is_used() {
         let base = Url::parse("https://rancher.example/v3/clusters").unwrap();
-        assert_eq!(marker(&base, "https://public.example/v3/clusters?limit=2&marker=c%3A1").unwrap(), "c:1");
+        assert_eq!(
+            marker(&base, "https://public.example/v3/clusters?limit=2&marker=c%3A1").unwrap(),
+            "c:1"
+        );
         assert_eq!(marker(&base, "/v3/clusters?marker=c-2").unwrap(), "c-2");
         assert_eq!(marker(&base, "https://public.example/v3/clusters?marker="), None);
     }

@@ -29,7 +29,10 @@ struct Learnt {
 }
 
 fn ids<'a>(index: &'a BTreeSet<(String, String)>, key: String) -> impl Iterator<Item = &'a String> {
-    index.range((key.clone(), String::new())..).take_while(move |(found, _)| *found == key).map(|(_, id)| id)
+    index
+        .range((key.clone(), String::new())..)
+        .take_while(move |(found, _)| *found == key)
+        .map(|(_, id)| id)
 }
 
 impl Directory {
@@ -77,9 +80,15 @@ impl Directory {
     }
 
     /// Takes in a complete listing, and returns the marks of the entries that it changed.
-    pub fn replace(&mut self, listed: Vec<Entry>, serial: u64, begun: Timestamp) -> HashSet<String> {
+    pub fn replace(
+        &mut self,
+        listed: Vec<Entry>,
+        serial: u64,
+        begun: Timestamp,
+    ) -> HashSet<String> {
         (self.serial, self.begun) = (serial, begun);
-        let mut listed: HashMap<String, Entry> = listed.into_iter().map(|entry| (entry.id.clone(), entry)).collect();
+        let mut listed: HashMap<String, Entry> =
+            listed.into_iter().map(|entry| (entry.id.clone(), entry)).collect();
         self.learnt.retain(|id, learnt| {
             if listed.contains_key(id) {
                 learnt.hidden_until = None;
@@ -87,12 +96,17 @@ impl Directory {
             serial <= learnt.serial || learnt.hidden_until.is_some_and(|until| begun < until)
         });
 
-        let outdated = |id: &&String| !self.learnt.contains_key(*id) && listed.get(*id) != self.entries.get(*id);
-        let changed: HashSet<String> = self.entries.keys().chain(listed.keys()).filter(outdated).cloned().collect();
+        let outdated = |id: &&String| {
+            !self.learnt.contains_key(*id) && listed.get(*id) != self.entries.get(*id)
+        };
+        let changed: HashSet<String> =
+            self.entries.keys().chain(listed.keys()).filter(outdated).cloned().collect();
         let mut marks = HashSet::new();
         for id in changed {
             let (old, new) = (self.remove(&id), listed.remove(&id));
-            marks.extend([&old, &new].into_iter().flatten().filter_map(Entry::mark).map(str::to_owned));
+            marks.extend(
+                [&old, &new].into_iter().flatten().filter_map(Entry::mark).map(str::to_owned),
+            );
             if let Some(new) = new {
                 self.insert(new);
             }
@@ -130,7 +144,8 @@ mod tests {
     fn a_listing_wakes_only_the_owners_of_what_changed() {
         let mut directory = Directory::default();
         directory.replace(vec![entry("1", "a"), entry("2", "b"), entry("3", "c")], 1, at(0));
-        let changed = directory.replace(vec![entry("1", "a"), entry("2", "d"), entry("4", "e")], 2, at(60));
+        let changed =
+            directory.replace(vec![entry("1", "a"), entry("2", "d"), entry("4", "e")], 2, at(60));
         assert_eq!(marks(changed), ["b", "c", "d", "e"]);
         assert_eq!((directory.marked("b").count(), directory.marked("d").count()), (0, 1));
     }

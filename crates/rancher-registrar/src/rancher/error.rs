@@ -26,13 +26,19 @@ pub enum Error {
 }
 
 impl Error {
-    pub(super) const NOT_RANCHER: Self =
-        Self::Unexpected("the reply is cut short or is not Rancher's JSON, as when a proxy answers instead");
+    pub(super) const NOT_RANCHER: Self = Self::Unexpected(
+        "the reply is cut short or is not Rancher's JSON, as when a proxy answers instead",
+    );
 
     /// The error for a reply with this status and body.
     pub(super) fn from_reply(status: StatusCode, body: &[u8], secrets: &[&str]) -> Self {
-        let Complaint { code, message, field_name } = serde_json::from_slice(body).unwrap_or_default();
-        let said: Vec<&str> = [&code, &field_name, &message].map(String::as_str).into_iter().filter(|s| !s.is_empty()).collect();
+        let Complaint { code, message, field_name } =
+            serde_json::from_slice(body).unwrap_or_default();
+        let said: Vec<&str> = [&code, &field_name, &message]
+            .map(String::as_str)
+            .into_iter()
+            .filter(|s| !s.is_empty())
+            .collect();
         let detail = if status.is_redirection() {
             ", a redirect, which is never followed".to_owned()
         } else if said.is_empty() {
@@ -100,8 +106,16 @@ mod tests {
     #[test]
     fn both_error_shapes_are_quoted_and_other_bodies_are_not() {
         for (status, body, text) in [
-            (422, r#"{"status":422,"code":"NotUnique","fieldName":"Cluster name"}"#, r#"HTTP 422 "NotUnique: Cluster name""#),
-            (401, r#"{"type":"error","status":"401","message":"must authenticate"}"#, r#"HTTP 401 "must authenticate""#),
+            (
+                422,
+                r#"{"status":422,"code":"NotUnique","fieldName":"Cluster name"}"#,
+                r#"HTTP 422 "NotUnique: Cluster name""#,
+            ),
+            (
+                401,
+                r#"{"type":"error","status":"401","message":"must authenticate"}"#,
+                r#"HTTP 401 "must authenticate""#,
+            ),
             (500, r#"{"message":"bad password hunter2"}"#, r#"HTTP 500 "bad password [redacted]""#),
             (502, "<html>GET /v3/import/secret_c-1.yaml</html>", "HTTP 502 Bad Gateway"),
             (302, "", "HTTP 302, a redirect, which is never followed"),

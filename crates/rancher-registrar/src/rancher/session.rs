@@ -77,10 +77,14 @@ impl Session {
             Credentials::Password { username, password } => (username, password.expose_secret()),
         };
         let mut token = self.token.lock().await;
-        if let Some(current) = token.as_ref().filter(|current| !expired.is_some_and(|old| Arc::ptr_eq(old, current))) {
+        if let Some(current) =
+            token.as_ref().filter(|current| !expired.is_some_and(|old| Arc::ptr_eq(old, current)))
+        {
             return Ok(current.clone());
         }
-        if let Some(failure) = self.failure.lock().as_ref().filter(|failure| Instant::now() < failure.until) {
+        if let Some(failure) =
+            self.failure.lock().as_ref().filter(|failure| Instant::now() < failure.until)
+        {
             return Err(failure.error.clone());
         }
         *token = None;
@@ -98,7 +102,8 @@ impl Session {
     /// Holds the next login back. Only refusals lengthen the pause: an outage is paced by the callers' retries.
     pub fn failed(&self, error: &Error, refused: bool) {
         let mut failure = self.failure.lock();
-        let longer = failure.as_ref().filter(|_| refused).map(|last| LONGEST_PAUSE.min(last.pause * 2));
+        let longer =
+            failure.as_ref().filter(|_| refused).map(|last| LONGEST_PAUSE.min(last.pause * 2));
         let pause = longer.unwrap_or(FIRST_PAUSE);
         *failure = Some(Failure { error: error.clone(), pause, until: Instant::now() + pause });
     }
@@ -115,7 +120,12 @@ impl Session {
         let mut response = self.http.post(url).json(&request).send().await?;
         if response.status() == StatusCode::NOT_FOUND {
             request["type"] = "localProvider".into();
-            response = self.http.post(endpoint(&self.base, &["v1-public", "login"])).json(&request).send().await?;
+            response = self
+                .http
+                .post(endpoint(&self.base, &["v1-public", "login"]))
+                .json(&request)
+                .send()
+                .await?;
         }
         let Login { token } = body::json(body::success(response, &[password]).await?).await?;
         if token.expose_secret().is_empty() { Err(Error::NOT_RANCHER) } else { Ok(token) }

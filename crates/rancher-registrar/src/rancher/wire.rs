@@ -9,7 +9,9 @@ use serde::{Deserialize, Deserializer, Serialize};
 /// Labels or annotations.
 pub type Labels = BTreeMap<String, String>;
 
-fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(input: D) -> Result<T, D::Error> {
+fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
+    input: D,
+) -> Result<T, D::Error> {
     Ok(Option::deserialize(input)?.unwrap_or_default())
 }
 
@@ -146,13 +148,20 @@ mod tests {
         let page: Page<Entry> = serde_json::from_str(text).unwrap();
         assert!(!page.data[0].is_connected() && !page.data[0].is_removed());
         assert_eq!(page.data[1].labels["k"], "");
-        let empty: Page<Entry> = serde_json::from_str(r#"{"type":"collection","data":null}"#).unwrap();
+        let empty: Page<Entry> =
+            serde_json::from_str(r#"{"type":"collection","data":null}"#).unwrap();
         assert!(empty.data.is_empty());
     }
 
     #[test]
     fn only_a_collection_is_a_page() {
-        for text in ["{}", "[]", r#"{"data":[]}"#, r#"{"type":"error"}"#, r#"{"type":"collection","data":[{}]}"#] {
+        for text in [
+            "{}",
+            "[]",
+            r#"{"data":[]}"#,
+            r#"{"type":"error"}"#,
+            r#"{"type":"collection","data":[{}]}"#,
+        ] {
             assert!(serde_json::from_str::<Page<Entry>>(text).is_err(), "{text}");
         }
     }

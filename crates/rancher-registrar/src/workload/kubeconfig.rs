@@ -11,8 +11,15 @@ use serde_json::{Map, Value};
 /// The most bytes of a kubeconfig.
 const SIZE_LIMIT: usize = 512 << 10;
 /// Fields that run a program, read a local file or send the traffic elsewhere.
-const FORBIDDEN: [&str; 7] =
-    ["exec", "auth-provider", "tokenFile", "client-certificate", "client-key", "certificate-authority", "proxy-url"];
+const FORBIDDEN: [&str; 7] = [
+    "exec",
+    "auth-provider",
+    "tokenFile",
+    "client-certificate",
+    "client-key",
+    "certificate-authority",
+    "proxy-url",
+];
 const INSECURE: &str = "insecure-skip-tls-verify";
 
 /// Why a kubeconfig is not used.
@@ -30,7 +37,9 @@ pub enum Rejection {
     Dangling(&'static str),
     #[error("{0} is not {1}")]
     Malformed(&'static str, &'static str),
-    #[error("it has no credential: neither token nor both client-certificate-data and client-key-data")]
+    #[error(
+        "it has no credential: neither token nor both client-certificate-data and client-key-data"
+    )]
     NoCredential,
 }
 
@@ -42,7 +51,9 @@ pub fn vet(kubeconfig: &[u8]) -> Result<kube::Config, Rejection> {
         return Err(Rejection::TooLarge);
     }
     let documents = str::from_utf8(kubeconfig).ok().and_then(|text| yaml::documents(text).ok());
-    let Some([Value::Object(root)]) = documents.as_deref() else { return Err(Rejection::Unparsable) };
+    let Some([Value::Object(root)]) = documents.as_deref() else {
+        return Err(Rejection::Unparsable);
+    };
     let current = text(root, "current-context")?.ok_or(Rejection::NoContext)?;
     let context = named(root, "contexts", "context", Some(current))?;
     let cluster = named(root, "clusters", "cluster", text(context, "cluster")?)?;
@@ -55,7 +66,8 @@ pub fn vet(kubeconfig: &[u8]) -> Result<kube::Config, Rejection> {
     let mut config = kube::Config::new(server(cluster)?);
     config.default_retry = false;
     config.tls_server_name = text(cluster, "tls-server-name")?.map(str::to_owned);
-    config.root_cert = pem(cluster, "certificate-authority-data")?.map(|pem| roots(&pem)).transpose()?;
+    config.root_cert =
+        pem(cluster, "certificate-authority-data")?.map(|pem| roots(&pem)).transpose()?;
     let token = text(user, "token")?.map(str::trim).filter(|token| !token.is_empty());
     if token.is_some_and(|token| !token.bytes().all(|byte| byte.is_ascii_graphic())) {
         return Err(Rejection::Malformed("token", "printable ASCII"));
@@ -76,7 +88,9 @@ fn refuse_forbidden(fields: &Fields) -> Result<(), Rejection> {
     let set = |key: &str| fields.get(key).filter(|value| !value.is_null() && **value != "");
     match FORBIDDEN.into_iter().find(|key| set(key).is_some()) {
         Some(key) => Err(Rejection::Forbidden(key)),
-        None if set(INSECURE).is_some_and(|value| *value != false) => Err(Rejection::Forbidden(INSECURE)),
+        None if set(INSECURE).is_some_and(|value| *value != false) => {
+            Err(Rejection::Forbidden(INSECURE))
+        }
         None => Ok(()),
     }
 }
@@ -91,7 +105,12 @@ fn text<'a>(fields: &'a Fields, key: &'static str) -> Result<Option<&'a str>, Re
 }
 
 /// The `item` of the only element of `list` that has this name.
-fn named<'a>(root: &'a Fields, list: &str, item: &'static str, name: Option<&str>) -> Result<&'a Fields, Rejection> {
+fn named<'a>(
+    root: &'a Fields,
+    list: &str,
+    item: &'static str,
+    name: Option<&str>,
+) -> Result<&'a Fields, Rejection> {
     let elements = root.get(list).and_then(Value::as_array).into_iter().flatten();
     let mut matching = elements.filter(|element| name.is_some_and(|name| element["name"] == name));
     let only = matching.next().filter(|_| matching.next().is_none());
@@ -100,7 +119,9 @@ fn named<'a>(root: &'a Fields, list: &str, item: &'static str, name: Option<&str
 
 fn server(cluster: &Fields) -> Result<http::Uri, Rejection> {
     let plain = |uri: &http::Uri| {
-        let host = uri.authority().is_some_and(|authority| !authority.host().is_empty() && !authority.as_str().contains('@'));
+        let host = uri.authority().is_some_and(|authority| {
+            !authority.host().is_empty() && !authority.as_str().contains('@')
+        });
         uri.scheme_str() == Some("https") && host && uri.query().is_none()
     };
     let uri = text(cluster, "server")?.and_then(|server| server.parse().ok()).filter(plain);
@@ -117,7 +138,8 @@ fn pem(fields: &Fields, key: &'static str) -> Result<Option<Vec<u8>>, Rejection>
 }
 
 fn roots(pem: &[u8]) -> Result<Vec<Vec<u8>>, Rejection> {
-    let roots: Result<Vec<_>, _> = CertificateDer::pem_slice_iter(pem).map(|root| root.map(|der| der.to_vec())).collect();
+    let roots: Result<Vec<_>, _> =
+        CertificateDer::pem_slice_iter(pem).map(|root| root.map(|der| der.to_vec())).collect();
     let roots = roots.ok().filter(|roots| !roots.is_empty());
     roots.ok_or(Rejection::Malformed("certificate-authority-data", "base64 of PEM certificates"))
 }
@@ -137,7 +159,12 @@ mod tests {
             "users": [{"name": "unused", "user": {"exec": {"command": "true"}}}, {"name": "u", "user": {"token": "t0"}}],
         });
         for (path, extra) in [("/clusters/0/cluster", cluster), ("/users/1/user", user)] {
-            whole.pointer_mut(path).unwrap().as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
+            whole
+                .pointer_mut(path)
+                .unwrap()
+                .as_object_mut()
+                .unwrap()
+                .extend(extra.as_object().unwrap().clone());
         }
         whole
     }
@@ -148,8 +175,13 @@ mod tests {
 
     #[test]
     fn only_the_allowed_fields_are_copied() {
-        let cluster = json!({"tls-server-name": "api", INSECURE: false, "certificate-authority": ""});
-        let config = vetted(&kubeconfig(cluster, json!({"as": "root", "username": "u", "password": "p", "exec": null}))).unwrap();
+        let cluster =
+            json!({"tls-server-name": "api", INSECURE: false, "certificate-authority": ""});
+        let config = vetted(&kubeconfig(
+            cluster,
+            json!({"as": "root", "username": "u", "password": "p", "exec": null}),
+        ))
+        .unwrap();
         assert_eq!(config.tls_server_name.as_deref(), Some("api"));
         assert_eq!(config.auth_info.token.unwrap().expose_secret(), "t0");
         assert!(config.auth_info.impersonate.is_none() && config.auth_info.username.is_none());
@@ -159,8 +191,13 @@ mod tests {
     #[test]
     fn a_forbidden_field_is_named_wherever_it_stands() {
         let values = FORBIDDEN.map(|key| (key, json!("x"))).into_iter();
-        for (key, value) in values.chain([("exec", json!({})), (INSECURE, json!(true)), (INSECURE, json!("true"))]) {
-            for config in [kubeconfig(json!({key: value}), json!({})), kubeconfig(json!({}), json!({key: value}))] {
+        for (key, value) in
+            values.chain([("exec", json!({})), (INSECURE, json!(true)), (INSECURE, json!("true"))])
+        {
+            for config in [
+                kubeconfig(json!({key: value}), json!({})),
+                kubeconfig(json!({}), json!({key: value})),
+            ] {
                 assert_eq!(vetted(&config).unwrap_err(), Rejection::Forbidden(key));
             }
         }
@@ -179,7 +216,11 @@ mod tests {
         for (cluster, user, expected) in [
             (json!({"server": "http://127.0.0.1"}), json!({}), "server is not"),
             (json!({"server": "https://me:private@127.0.0.1"}), json!({}), "server is not"),
-            (json!({"certificate-authority-data": "private"}), json!({}), "certificate-authority-data is not"),
+            (
+                json!({"certificate-authority-data": "private"}),
+                json!({}),
+                "certificate-authority-data is not",
+            ),
             (json!({}), json!({"token": "private\nline"}), "token is not"),
             (json!({}), json!({"token": ["private"]}), "token is not"),
             (json!({}), json!({"token": null, "password": "private"}), "no credential"),
@@ -192,7 +233,10 @@ mod tests {
             assert_eq!(vet(text).unwrap_err(), Rejection::Unparsable);
         }
         assert_eq!(vet(b"clusters: []").unwrap_err(), Rejection::NoContext);
-        assert_eq!(vet(b"current-context: a\ncontexts: [1]").unwrap_err(), Rejection::Dangling("context"));
+        assert_eq!(
+            vet(b"current-context: a\ncontexts: [1]").unwrap_err(),
+            Rejection::Dangling("context")
+        );
         assert_eq!(vet(&vec![b' '; SIZE_LIMIT + 1]).unwrap_err(), Rejection::TooLarge);
     }
 }

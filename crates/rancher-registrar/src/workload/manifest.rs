@@ -83,7 +83,13 @@ struct Named {
 impl Agent {
     /// The Rancher that it connects to.
     pub fn server(&self) -> Option<&str> {
-        let mut variables = self.spec.template.spec.containers.iter().flat_map(|container| container.env.iter().flatten());
+        let mut variables = self
+            .spec
+            .template
+            .spec
+            .containers
+            .iter()
+            .flat_map(|container| container.env.iter().flatten());
         let value = variables.find(|variable| variable.name == "CATTLE_SERVER")?.value.as_str()?;
         Some(value.trim_end_matches('/')).filter(|server| !server.is_empty())
     }
@@ -91,15 +97,19 @@ impl Agent {
     /// YAML that is cut short often still parses, so this looks for what comes last in the Deployment.
     fn is_whole(&self) -> bool {
         let pod = &self.spec.template.spec;
-        let mounted = |mount: &Named| pod.volumes.iter().flatten().any(|volume| volume.name == mount.name);
-        let whole = |container: &Container| container.image.is_some() && container.volume_mounts.iter().flatten().all(mounted);
+        let mounted =
+            |mount: &Named| pod.volumes.iter().flatten().any(|volume| volume.name == mount.name);
+        let whole = |container: &Container| {
+            container.image.is_some() && container.volume_mounts.iter().flatten().all(mounted)
+        };
         !pod.containers.is_empty() && pod.containers.iter().all(whole)
     }
 }
 
 impl Object {
     fn new(body: Value) -> Option<Self> {
-        let text = |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
+        let text =
+            |value: &Value| value.as_str().filter(|text| !text.is_empty()).map(str::to_owned);
         Some(Self {
             api_version: text(&body["apiVersion"])?,
             kind: text(&body["kind"])?,
@@ -111,7 +121,9 @@ impl Object {
 
     fn is_agent(&self) -> bool {
         let place = (self.namespace.as_deref(), self.name.as_str());
-        self.api_version == "apps/v1" && self.kind == "Deployment" && place == (Some(AGENT_NAMESPACE), AGENT)
+        self.api_version == "apps/v1"
+            && self.kind == "Deployment"
+            && place == (Some(AGENT_NAMESPACE), AGENT)
     }
 
     /// Whether a manifest that ends with this object has lost its end.
@@ -119,7 +131,11 @@ impl Object {
         let spec = &self.body["spec"];
         match self.kind.as_str() {
             "Service" => !spec["selector"].is_object(),
-            "Deployment" => !final_newline && spec["strategy"].is_null() && spec["template"]["spec"]["volumes"].is_null(),
+            "Deployment" => {
+                !final_newline
+                    && spec["strategy"].is_null()
+                    && spec["template"]["spec"]["volumes"].is_null()
+            }
             _ => false,
         }
     }
@@ -127,14 +143,21 @@ impl Object {
 
 impl Manifest {
     pub fn parse(body: &[u8]) -> Result<Self, Flaw> {
-        let documents = str::from_utf8(body).ok().and_then(|text| yaml::documents(text).ok()).ok_or(Flaw::NotYaml)?;
+        let documents = str::from_utf8(body)
+            .ok()
+            .and_then(|text| yaml::documents(text).ok())
+            .ok_or(Flaw::NotYaml)?;
         if documents.len() > OBJECT_LIMIT {
             return Err(Flaw::TooManyObjects);
         }
-        let objects = documents.into_iter().zip(1..).map(|(body, n)| Object::new(body).ok_or(Flaw::NotAnObject(n)));
+        let objects = documents
+            .into_iter()
+            .zip(1..)
+            .map(|(body, n)| Object::new(body).ok_or(Flaw::NotAnObject(n)));
         let objects: Vec<Object> = objects.collect::<Result<_, _>>()?;
         let agent = objects.iter().find(|object| object.is_agent()).ok_or(Flaw::NoAgent)?;
-        let agent = Agent::deserialize(&agent.body).ok().filter(Agent::is_whole).ok_or(Flaw::CutShort)?;
+        let agent =
+            Agent::deserialize(&agent.body).ok().filter(Agent::is_whole).ok_or(Flaw::CutShort)?;
         if objects.last().is_some_and(|last| last.ends_early(body.ends_with(b"\n"))) {
             return Err(Flaw::CutShort);
         }

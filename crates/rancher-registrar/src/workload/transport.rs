@@ -60,7 +60,9 @@ struct ListMetadata {
 pub fn path(api_version: &str, segments: &[&str]) -> String {
     let root = if api_version.contains('/') { "/apis" } else { "/api" };
     let segments = api_version.splitn(2, '/').chain(segments.iter().copied());
-    segments.fold(root.to_owned(), |path, segment| format!("{path}/{}", utf8_percent_encode(segment, ESCAPED)))
+    segments.fold(root.to_owned(), |path, segment| {
+        format!("{path}/{}", utf8_percent_encode(segment, ESCAPED))
+    })
 }
 
 pub struct Transport {
@@ -72,7 +74,8 @@ impl Transport {
     pub fn new(config: kube::Config) -> Result<Self, Rejection> {
         let token = config.auth_info.token.clone().unwrap_or_default();
         let fields = "certificate-authority-data, client-certificate-data, client-key-data or tls-server-name";
-        let client = config.try_into().map_err(|_| Rejection::Malformed(fields, "usable for TLS"))?;
+        let client =
+            config.try_into().map_err(|_| Rejection::Malformed(fields, "usable for TLS"))?;
         Ok(Self { client, token })
     }
 
@@ -83,7 +86,11 @@ impl Transport {
     }
 
     /// The first item of the list at `path` that is `wanted`.
-    pub async fn find<T: DeserializeOwned>(&self, path: &str, wanted: &(dyn Fn(&T) -> bool + Sync)) -> Result<Option<T>, Error> {
+    pub async fn find<T: DeserializeOwned>(
+        &self,
+        path: &str,
+        wanted: &(dyn Fn(&T) -> bool + Sync),
+    ) -> Result<Option<T>, Error> {
         let [mut size, smaller] = PAGE_SIZES;
         let mut from = String::new();
         for _ in 0..PAGE_LIMIT {
@@ -104,32 +111,52 @@ impl Transport {
     }
 
     /// Sends `body`, keeping `secrets` out of any error.
-    pub async fn write(&self, method: Method, path: &str, content_type: &str, body: &Value, secrets: &[&str]) -> Result<(), Error> {
-        let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, content_type);
+    pub async fn write(
+        &self,
+        method: Method,
+        path: &str,
+        content_type: &str,
+        body: &Value,
+        secrets: &[&str],
+    ) -> Result<(), Error> {
+        let request =
+            Request::builder().method(method).uri(path).header(CONTENT_TYPE, content_type);
         self.send(request, body.to_string().into_bytes(), secrets).await.map(drop)
     }
 
-    async fn send(&self, request: http::request::Builder, body: Vec<u8>, secrets: &[&str]) -> Result<Option<bytes::Bytes>, Error> {
+    async fn send(
+        &self,
+        request: http::request::Builder,
+        body: Vec<u8>,
+        secrets: &[&str],
+    ) -> Result<Option<bytes::Bytes>, Error> {
         let secrets = [secrets, &[self.token.expose_secret()]].concat();
-        let broken = |error: &(dyn std::error::Error + 'static)| Error::Connection(secret::quote(&secret::root_cause(error), &secrets));
+        let broken = |error: &(dyn std::error::Error + 'static)| {
+            Error::Connection(secret::quote(&secret::root_cause(error), &secrets))
+        };
         let request = request.header(ACCEPT, "application/json").header(USER_AGENT, crate::NAME);
         let request = request.body(body.into()).map_err(|error| broken(&error))?;
         let reading = request.method() == Method::GET;
         let exchange = async {
-            let (head, body) = self.client.send(request).await.map_err(|error| broken(&error))?.into_parts();
+            let (head, body) =
+                self.client.send(request).await.map_err(|error| broken(&error))?.into_parts();
             match Limited::new(body, REPLY_LIMIT).collect().await {
                 Ok(body) => Ok((head.status, body.to_bytes())),
                 Err(error) if error.is::<LengthLimitError>() => Err(Error::TooLarge),
                 Err(error) => Err(broken(&*error)),
             }
         };
-        let (status, body) = tokio::time::timeout(CALL_DEADLINE, exchange).await.map_err(|_| Error::Timeout)??;
+        let (status, body) =
+            tokio::time::timeout(CALL_DEADLINE, exchange).await.map_err(|_| Error::Timeout)??;
         let envelope: Envelope = serde_json::from_slice(&body).unwrap_or_default();
         match (status.is_success(), envelope.kind.as_str()) {
             (true, "") => Err(Error::NotKubernetes),
             (true, _) => Ok(Some(body)),
             (false, "Status") if reading && status == StatusCode::NOT_FOUND => Ok(None),
-            (false, "Status") => Err(Error::Status(status, format!(" \"{}\"", secret::quote(&envelope.message, &secrets)))),
+            (false, "Status") => Err(Error::Status(
+                status,
+                format!(" \"{}\"", secret::quote(&envelope.message, &secrets)),
+            )),
             (false, _) => Err(Error::Status(status, String::new())),
         }
     }
