@@ -30,12 +30,16 @@ pub enum BuildError {
     Object { line: u32, problem: String },
     #[error("duplicate object: {0} is rendered twice")]
     Duplicate(Box<Identity>),
+    #[error("{object}: {problem}")]
+    Annotation { object: Box<Identity>, problem: String },
     #[error("spec.override.patchesJson6902[{index}], for {target}: {problem}")]
     Override { index: usize, target: Box<Identity>, problem: String },
 }
 
 fn hint(name: &str) -> String {
-    format!(" (no variable {name} is defined: set it in spec.vars, or quote the placeholder to leave it as written)")
+    format!(
+        " (no variable {name} is defined: set it in spec.vars, or quote the placeholder to leave it as written)"
+    )
 }
 
 /// The result of a build.
@@ -62,7 +66,12 @@ impl Prepared {
     }
 
     /// The instance's objects. `domain` is the value of `{{DOMAIN}}`.
-    pub fn build(&self, instance: &Instance, domain: &str, budget: &mut Budget) -> Result<Built, BuildError> {
+    pub fn build(
+        &self,
+        instance: &Instance,
+        domain: &str,
+        budget: &mut Budget,
+    ) -> Result<Built, BuildError> {
         let variables = variables::resolve(&self.template, instance, domain)?;
         let mut objects = Vec::new();
         let mut seen = HashSet::new();
@@ -80,6 +89,13 @@ impl Prepared {
             return Err(BuildError::Empty);
         }
         let unmatched = overrides::apply(&mut objects, instance, budget)?;
+        for object in &objects {
+            let unusable = |problem| BuildError::Annotation {
+                object: Box::new(Identity::of(object)),
+                problem,
+            };
+            crate::fields::ignored(object).map_err(unusable)?;
+        }
         Ok(Built { objects, defaulted: variables.defaulted, unmatched })
     }
 

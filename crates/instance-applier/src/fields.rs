@@ -21,9 +21,12 @@ pub struct Managers<'a> {
 impl<'a> Managers<'a> {
     pub fn of(object: &'a Value) -> Self {
         let is_ours = |entry: &&Value| {
-            entry["manager"] == cosmo::FIELD_MANAGER && entry["operation"] == "Apply" && entry["subresource"].is_null()
+            entry["manager"] == cosmo::FIELD_MANAGER
+                && entry["operation"] == "Apply"
+                && entry["subresource"].is_null()
         };
-        let (ours, others): (Vec<_>, Vec<_>) = items(&object["metadata"]["managedFields"]).iter().partition(is_ours);
+        let (ours, others): (Vec<_>, Vec<_>) =
+            items(&object["metadata"]["managedFields"]).iter().partition(is_ours);
         let others = others.into_iter().map(|entry| &entry["fieldsV1"]).collect();
         Self { ours: ours.first().unwrap_or(&&Value::Null), others }
     }
@@ -35,6 +38,18 @@ impl<'a> Managers<'a> {
 
     pub fn held_by_us_alone(&self, path: &[&str]) -> bool {
         !self.held(path).is_null() && self.others.iter().all(|set| below(set, path).is_null())
+    }
+
+    pub fn held_by_others_alone(&self, path: &[&str]) -> bool {
+        self.held(path).is_null() && self.others.iter().any(|set| !below(set, path).is_null())
+    }
+
+    /// Whether leaving the reference to this owner out of an apply would remove it.
+    pub fn can_release_owner(&self, uid: &str) -> bool {
+        const OWNERS: [&str; 2] = ["metadata", "ownerReferences"];
+        let member = format!("k:{}", serde_json::json!({"uid": uid}));
+        let holds = |set: &Value| !below(set, &OWNERS)[&member].is_null();
+        holds(&self.ours["fieldsV1"]) && !self.others.iter().copied().any(holds)
     }
 
     /// Our fields and their values, less those at or below an `ignored` path. What the server or another manager
@@ -50,23 +65,31 @@ fn below<'a>(set: &'a Value, path: &[&str]) -> &'a Value {
     path.iter().fold(set, |set, name| &set[format!("f:{name}")])
 }
 
-fn members(set: &Map<String, Value>, value: &Value, others: &[&Value], ignored: &[&[String]]) -> Option<Value> {
+fn members(
+    set: &Map<String, Value>,
+    value: &Value,
+    others: &[&Value],
+    ignored: &[&[String]],
+) -> Option<Value> {
     let mut found = Vec::new();
     for (member, inner) in set {
         let (place, step, value) = match member.split_once(':') {
             Some(("f", name)) => (0, name.to_owned(), &value[name]),
-            Some((how, which)) => match position(items(value), how, which) {
+            _ => match item(items(value), member) {
                 Some(place) => (place, place.to_string(), &value[place]),
                 None => continue,
             },
-            None => continue,
         };
-        let ignored: Vec<_> = ignored.iter().filter_map(|path| path.strip_prefix(std::slice::from_ref(&step))).collect();
+        let ignored: Vec<_> = ignored
+            .iter()
+            .filter_map(|path| path.strip_prefix(std::slice::from_ref(&step)))
+            .collect();
         if ignored.iter().any(|rest| rest.is_empty()) {
             continue;
         }
         let others: Vec<_> = others.iter().filter_map(|set| set.get(member)).collect();
-        let shown = match inner.as_object().filter(|inner| inner.keys().any(|member| member != ".")) {
+        let shown = match inner.as_object().filter(|inner| inner.keys().any(|member| member != "."))
+        {
             Some(inner) => members(inner, value, &others, &ignored),
             None => Some(leaf(value, &others, &ignored)),
         };
@@ -78,10 +101,13 @@ fn members(set: &Map<String, Value>, value: &Value, others: &[&Value], ignored: 
 }
 
 /// Where the item that a field set names by keys, by value or by index stands in a list.
-fn position(list: &[Value], how: &str, which: &str) -> Option<usize> {
+pub fn item(list: &[Value], member: &str) -> Option<usize> {
+    let (how, which) = member.split_once(':').filter(|(how, _)| *how != "f")?;
     let which: Value = serde_json::from_str(which).ok()?;
     match (how, &which) {
-        ("k", Value::Object(keys)) => list.iter().position(|item| keys.iter().all(|(name, key)| item[name] == *key)),
+        ("k", Value::Object(keys)) => {
+            list.iter().position(|item| keys.iter().all(|(name, key)| item[name] == *key))
+        }
         ("v", _) => list.iter().position(|item| *item == which),
         _ => usize::try_from(which.as_u64()?).ok(),
     }
@@ -89,7 +115,11 @@ fn position(list: &[Value], how: &str, which: &str) -> Option<usize> {
 
 /// A value that we hold whole. If we applied it empty, as in `resources: {}`, others may have filled it since.
 fn leaf(value: &Value, others: &[&Value], ignored: &[&[String]]) -> Value {
-    let mut theirs = others.iter().filter_map(|set| set.as_object()).flat_map(Map::keys).filter(|member| *member != ".");
+    let mut theirs = others
+        .iter()
+        .filter_map(|set| set.as_object())
+        .flat_map(Map::keys)
+        .filter(|member| *member != ".");
     let mut value = value.clone();
     for path in ignored {
         set(&mut value, path, None);
@@ -108,12 +138,19 @@ fn leaf(value: &Value, others: &[&Value], ignored: &[&[String]]) -> Value {
 
 /// The paths that an object's `ignore-fields` annotation lists.
 pub fn ignored(object: &Value) -> Result<Vec<Path>, String> {
-    const OURS: [&[&str]; 4] =
-        [&["apiVersion"], &["kind"], &["metadata", "name"], &["metadata", "ownerReferences"]];
+    const OURS: [&[&str]; 6] = [
+        &["apiVersion"],
+        &["kind"],
+        &["metadata", "name"],
+        &["metadata", "namespace"],
+        &["metadata", "ownerReferences"],
+        &["metadata", "labels", cosmo::INSTANCE_LABEL],
+    ];
     let is_secret = (group(text(&object["apiVersion"])), text(&object["kind"])) == SECRET;
     let path = |pointer: &str| {
         let invalid = |why: &str| format!("annotation {}: {pointer:?} {why}", cosmo::IGNORE_FIELDS);
-        let parsed = Pointer::parse(pointer).map_err(|_| invalid("is not a JSON pointer such as /spec/replicas"))?;
+        let parsed = Pointer::parse(pointer)
+            .map_err(|_| invalid("is not a JSON pointer such as /spec/replicas"))?;
         let mut path: Path = parsed.tokens().map(|token| token.decoded().into_owned()).collect();
         if OURS.iter().any(|ours| ours.iter().zip(&path).all(|(a, b)| a == b)) {
             return Err(invalid("covers a field that the controller needs; list single fields"));
@@ -123,7 +160,17 @@ pub fn ignored(object: &Value) -> Result<Vec<Path>, String> {
         }
         Ok(path)
     };
-    annotation(object, cosmo::IGNORE_FIELDS).split(',').map(str::trim).filter(|p| !p.is_empty()).map(path).collect()
+    annotation(object, cosmo::IGNORE_FIELDS)
+        .split(',')
+        .map(str::trim)
+        .filter(|p| !p.is_empty())
+        .map(path)
+        .collect()
+}
+
+/// Whether a field is at or below one of the paths.
+pub fn covers(paths: &[Path], field: &[&str]) -> bool {
+    paths.iter().any(|path| path.iter().zip(field).all(|(a, b)| a == b))
 }
 
 /// Gives `desired` the live value at a path, or no value if there is none.
@@ -135,7 +182,9 @@ pub fn carry(desired: &mut Value, live: &Value, path: &[String]) {
             (Value::Array(list), Ok(index)) => {
                 let item = list.get(index).unwrap_or(&Value::Null);
                 let named = |list| items(list).iter().find(|other| other["name"] == item["name"]);
-                let found = theirs.and_then(|list| if item["name"].is_string() { named(list) } else { list.get(index) });
+                let found = theirs.and_then(|list| {
+                    if item["name"].is_string() { named(list) } else { list.get(index) }
+                });
                 if found.is_none() {
                     // The item is new, so this is its creation.
                     return;
@@ -160,7 +209,9 @@ pub fn set(target: &mut Value, path: &[String], new: Option<Value>) {
                 set(item, rest, new);
             }
         }
-        Value::Object(fields) if new.is_none() && (rest.is_empty() || !fields.contains_key(step)) => {
+        Value::Object(fields)
+            if new.is_none() && (rest.is_empty() || !fields.contains_key(step)) =>
+        {
             fields.remove(step);
         }
         Value::Null if new.is_none() => {}
@@ -188,9 +239,13 @@ mod tests {
 
     #[test]
     fn a_projection_shows_our_values_and_their_order_and_nothing_else() {
-        let (a, b) = (json!({"name": "a", "image": "1", "resources": {}}), json!({"name": "b", "image": "1"}));
+        let (a, b) = (
+            json!({"name": "a", "image": "1", "resources": {}}),
+            json!({"name": "b", "image": "1"}),
+        );
         let base = projected(json!([a, b]), json!({}), &[]);
-        let filled = json!({"name": "a", "image": "1", "tty": true, "resources": {"limits": {"cpu": "1"}}});
+        let filled =
+            json!({"name": "a", "image": "1", "tty": true, "resources": {"limits": {"cpu": "1"}}});
         let theirs = json!({"k:{\"name\":\"a\"}": {"f:resources": {"f:limits": {"f:cpu": {}}}}});
         assert_eq!(projected(json!([{"name": "sidecar"}, filled, b]), theirs, &[]), base);
         assert_ne!(projected(json!([b, a]), json!({}), &[]), base);
@@ -198,7 +253,10 @@ mod tests {
         let edited = json!([{"name": "a", "image": "2"}, b]);
         assert_ne!(projected(edited.clone(), json!({}), &[]), base);
         let image = [["spec", "containers", "0", "image"].map(String::from).to_vec()];
-        assert_eq!(projected(edited, json!({}), &image), projected(json!([a, b]), json!({}), &image));
+        assert_eq!(
+            projected(edited, json!({}), &image),
+            projected(json!([a, b]), json!({}), &image)
+        );
     }
 
     #[test]

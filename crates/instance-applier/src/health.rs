@@ -22,10 +22,12 @@ impl Health {
         }
         let status = &object["status"];
         let observed = status["observedGeneration"].as_i64();
-        let lags = observed.is_some_and(|seen| seen < object["metadata"]["generation"].as_i64().unwrap_or(0));
+        let lags = observed
+            .is_some_and(|seen| seen < object["metadata"]["generation"].as_i64().unwrap_or(0));
         let rule = Rule::of(object);
         if lags {
-            let waiting = rule.map_or("its controller has not seen the latest change", |rule| rule.waiting);
+            let waiting =
+                rule.map_or("its controller has not seen the latest change", |rule| rule.waiting);
             return Self::Progressing(waiting.into());
         }
         if let Some(stalled) = holds(object, "Stalled") {
@@ -37,7 +39,9 @@ impl Health {
         match (rule, condition(object, "Ready")) {
             (Some(Rule { failure: Some(failure), .. }), _) => Self::Unhealthy(failure),
             (Some(Rule { done: false, waiting, .. }), _) => Self::Progressing(waiting.into()),
-            (None, Some(ready)) if ready["status"] != "True" => Self::Progressing(because("it is not Ready", ready)),
+            (None, Some(ready)) if ready["status"] != "True" => {
+                Self::Progressing(because("it is not Ready", ready))
+            }
             _ => Self::Healthy,
         }
     }
@@ -57,43 +61,75 @@ impl Rule {
         let count = |field: &str| status[field].as_i64().unwrap_or(0);
         let all = |wanted: i64, fields: &[&str]| fields.iter().all(|field| count(field) == wanted);
         let replicas = spec["replicas"].as_i64().unwrap_or(1);
-        let (done, waiting, failure) = match (group(text(&object["apiVersion"])), text(&object["kind"])) {
-            ("apps", "Deployment") => {
-                let late = condition(object, "Progressing").filter(|c| c["reason"] == "ProgressDeadlineExceeded");
-                let done = all(replicas, &["replicas", "updatedReplicas", "readyReplicas", "availableReplicas"]);
-                (done, REPLICAS, late.map(|late| because("its rollout has stopped", late)))
-            }
-            ("apps", "StatefulSet") => {
-                // Replicas that the strategy leaves at the old revision are not desired to be updated.
-                let strategy = &spec["updateStrategy"];
-                let left = strategy["rollingUpdate"]["partition"].as_i64().unwrap_or(0);
-                let updated = strategy["type"] == "OnDelete" || count("updatedReplicas") >= replicas - left;
-                (updated && all(replicas, &["replicas", "readyReplicas", "availableReplicas"]), REPLICAS, None)
-            }
-            ("apps", "DaemonSet") => {
-                let fields = ["currentNumberScheduled", "updatedNumberScheduled", "numberReady", "numberAvailable"];
-                let seen = count("observedGeneration") > 0;
-                (seen && all(count("desiredNumberScheduled"), &fields) && count("numberMisscheduled") == 0, REPLICAS, None)
-            }
-            ("apps", "ReplicaSet") => (all(replicas, &["replicas", "readyReplicas", "availableReplicas"]), REPLICAS, None),
-            ("", "Pod") => (
-                status["phase"] == "Succeeded" || holds(object, "Ready").is_some(),
-                "it is not ready",
-                (status["phase"] == "Failed").then(|| because("it has failed", status)),
-            ),
-            ("batch", "Job") => (
-                holds(object, "Complete").is_some(),
-                "it is not complete",
-                holds(object, "Failed").map(|failed| because("it has failed", failed)),
-            ),
-            ("", "PersistentVolumeClaim") => (status["phase"] == "Bound", "it is not bound", None),
-            CRD => {
-                let refused = condition(object, "NamesAccepted").filter(|names| names["status"] == "False");
-                let done = holds(object, "Established").is_some();
-                (done, "it is not established", refused.map(|names| because("its names are taken", names)))
-            }
-            _ => return None,
-        };
+        let (done, waiting, failure) =
+            match (group(text(&object["apiVersion"])), text(&object["kind"])) {
+                ("apps", "Deployment") => {
+                    let late = condition(object, "Progressing")
+                        .filter(|c| c["reason"] == "ProgressDeadlineExceeded");
+                    let done = all(
+                        replicas,
+                        &["replicas", "updatedReplicas", "readyReplicas", "availableReplicas"],
+                    );
+                    (done, REPLICAS, late.map(|late| because("its rollout has stopped", late)))
+                }
+                ("apps", "StatefulSet") => {
+                    // Replicas that the strategy leaves at the old revision are not desired to be updated.
+                    let strategy = &spec["updateStrategy"];
+                    let left = strategy["rollingUpdate"]["partition"].as_i64().unwrap_or(0);
+                    let updated = strategy["type"] == "OnDelete"
+                        || count("updatedReplicas") >= replicas - left;
+                    (
+                        updated
+                            && all(replicas, &["replicas", "readyReplicas", "availableReplicas"]),
+                        REPLICAS,
+                        None,
+                    )
+                }
+                ("apps", "DaemonSet") => {
+                    let fields = [
+                        "currentNumberScheduled",
+                        "updatedNumberScheduled",
+                        "numberReady",
+                        "numberAvailable",
+                    ];
+                    let seen = count("observedGeneration") > 0;
+                    (
+                        seen && all(count("desiredNumberScheduled"), &fields)
+                            && count("numberMisscheduled") == 0,
+                        REPLICAS,
+                        None,
+                    )
+                }
+                ("apps", "ReplicaSet") => (
+                    all(replicas, &["replicas", "readyReplicas", "availableReplicas"]),
+                    REPLICAS,
+                    None,
+                ),
+                ("", "Pod") => (
+                    status["phase"] == "Succeeded" || holds(object, "Ready").is_some(),
+                    "it is not ready",
+                    (status["phase"] == "Failed").then(|| because("it has failed", status)),
+                ),
+                ("batch", "Job") => (
+                    holds(object, "Complete").is_some(),
+                    "it is not complete",
+                    holds(object, "Failed").map(|failed| because("it has failed", failed)),
+                ),
+                ("", "PersistentVolumeClaim") => {
+                    (status["phase"] == "Bound", "it is not bound", None)
+                }
+                CRD => {
+                    let refused = condition(object, "NamesAccepted")
+                        .filter(|names| names["status"] == "False");
+                    let done = holds(object, "Established").is_some();
+                    (
+                        done,
+                        "it is not established",
+                        refused.map(|names| because("its names are taken", names)),
+                    )
+                }
+                _ => return None,
+            };
         Some(Self { done, waiting, failure })
     }
 }
@@ -121,10 +157,9 @@ mod tests {
 
     #[test]
     fn each_kind_is_judged_by_its_own_rule() {
-        let with = |type_: &str, status: &str| json!({"conditions": [{"type": type_, "status": status}]});
-        let replicas = |all: i64, updated: i64, available: i64| {
-            json!({"replicas": all, "updatedReplicas": updated, "readyReplicas": 2, "availableReplicas": available})
-        };
+        let with =
+            |type_: &str, status: &str| json!({"conditions": [{"type": type_, "status": status}]});
+        let replicas = |all: i64, updated: i64, available: i64| json!({"replicas": all, "updatedReplicas": updated, "readyReplicas": 2, "availableReplicas": available});
         let late = json!([{"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded"}]);
         let daemons = |ready: i64| {
             json!({"observedGeneration": 2, "desiredNumberScheduled": 1, "currentNumberScheduled": 1,
@@ -153,7 +188,11 @@ mod tests {
             ("apps/v1 DaemonSet", daemons(1), 'H'),
             ("v1 Pod", json!({"phase": "Running"}), 'P'),
             ("v1 Pod", with("Ready", "True"), 'H'),
-            ("v1 Pod", json!({"phase": "Succeeded", "conditions": [{"type": "Ready", "status": "False"}]}), 'H'),
+            (
+                "v1 Pod",
+                json!({"phase": "Succeeded", "conditions": [{"type": "Ready", "status": "False"}]}),
+                'H',
+            ),
             ("v1 Pod", json!({"phase": "Failed"}), 'U'),
             ("batch/v1 Job", json!({"active": 1}), 'P'),
             ("batch/v1 Job", with("Complete", "True"), 'H'),

@@ -1,21 +1,26 @@
 //! All that a pass needs to know of a live object. Caches hold this in its place, so they stay small, hold no
 //! Secret's data, and wake nobody for a change that does not matter.
 
+use std::collections::BTreeMap;
+
 use flotilla_api_types::cosmo;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::fields::{self, Managers, REPLICAS};
+use crate::fields::{self, Managers, Path, REPLICAS};
 use crate::health::Health;
 use crate::model::{Instance, Scope};
 use crate::object::{Identity, KEEP, annotation, group, items, short_hash, text};
-use crate::secret;
 
 /// A live object, in brief.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(default)]
 pub struct Live {
     pub uid: String,
+    pub created: String,
+    /// Its `resourceVersion`. A cache stores that apart, so that a new one alone wakes nobody.
+    #[serde(skip)]
+    pub revision: String,
     /// A hash of our fields, less the shared ones, `spec.replicas` and a Secret's data. Empty if we have none.
     pub fields: String,
     /// The value of the instance label.
@@ -48,6 +53,8 @@ pub struct Owner {
     pub uid: String,
     /// Whether it is an instance of either scope.
     pub instance: bool,
+    /// Whether the reference is ours alone, so that an apply can remove it.
+    pub releasable: bool,
 }
 
 /// Whether a live object's annotations say "keep".
@@ -65,7 +72,6 @@ pub enum Keep {
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct SecretData {
     pub hash: String,
-    pub resource_version: String,
     /// Keys that COSMO applied as `stringData`, which no apply can remove.
     #[serde(default, skip_serializing_if = "is_default")]
     pub string_keys: Vec<String>,
@@ -74,41 +80,54 @@ pub struct SecretData {
 impl Live {
     pub fn of(object: &Value) -> Self {
         let (metadata, managers) = (&object["metadata"], Managers::of(object));
-        let mut ignored = fields::ignored(object).unwrap_or_default();
+        // A stranger cannot hide drift by adding the annotation.
+        let is_rendered =
+            !managers.held(&["metadata", "annotations", cosmo::IGNORE_FIELDS]).is_null();
+        let mut ignored = fields::ignored(object).ok().filter(|_| is_rendered).unwrap_or_default();
         let secret = Identity::of(object).is_secret().then(|| {
             let holds = |field: &str, key: &str| !managers.held(&[field, key]).is_null();
             let keys = object["data"].as_object().into_iter().flat_map(|data| data.keys());
             SecretData {
-                hash: secret::data_hash(object, &ignored, |key| holds("data", key) || holds("stringData", key)),
-                resource_version: text(&metadata["resourceVersion"]).into(),
+                hash: data_hash(object, &ignored, |key| {
+                    holds("data", key) || holds("stringData", key)
+                }),
                 string_keys: keys.filter(|key| holds("stringData", key)).cloned().collect(),
             }
         });
         if secret.is_some() {
             ignored.extend([vec!["data".into()], vec!["stringData".into()]]);
         }
-        let shares_replicas = ignored.iter().any(|path| path.iter().zip(REPLICAS).all(|(a, b)| a == b));
+        let shares_replicas = fields::covers(&ignored, &REPLICAS);
         let replicas = object["spec"]["replicas"].as_i64();
         if replicas.is_some() {
             ignored.push(REPLICAS.map(String::from).into());
         }
         let fields = match managers.ours {
             Value::Null => String::new(),
-            ours => short_hash(format!("{}{}", ours["apiVersion"], managers.project(object, &ignored)).as_bytes()),
+            ours => short_hash(
+                format!("{}{}", ours["apiVersion"], managers.project(object, &ignored)).as_bytes(),
+            ),
         };
-        let mut keeps = KEEP.iter().filter(|(key, value)| annotation(object, key) == *value).peekable();
+        let mut keeps =
+            KEEP.iter().filter(|(key, value)| annotation(object, key) == *value).peekable();
         let keep = if keeps.peek().is_none() {
             Keep::No
-        } else if keeps.all(|(key, _)| managers.held_by_us_alone(&["metadata", "annotations", key])) {
+        } else if keeps.all(|(key, _)| managers.held_by_us_alone(&["metadata", "annotations", key]))
+        {
             Keep::Applied
         } else {
             Keep::Asked
         };
         Self {
             uid: text(&metadata["uid"]).into(),
+            created: text(&metadata["creationTimestamp"]).into(),
+            revision: text(&metadata["resourceVersion"]).into(),
             fields,
             label: text(&metadata["labels"][cosmo::INSTANCE_LABEL]).into(),
-            controller: items(&metadata["ownerReferences"]).iter().find(|owner| owner["controller"] == true).map(Owner::of),
+            controller: items(&metadata["ownerReferences"])
+                .iter()
+                .find(|owner| owner["controller"] == true)
+                .map(|owner| Owner::of(owner, &managers)),
             keep,
             replicas: replicas.filter(|_| !shares_replicas),
             holds_replicas: !shares_replicas && !managers.held(&REPLICAS).is_null(),
@@ -126,15 +145,23 @@ impl Live {
         }
     }
 
+    /// Whether we applied it for this instance.
+    pub fn is_applied_for(&self, instance: &Instance) -> bool {
+        !self.fields.is_empty() && self.label == instance.metadata.name
+    }
+
     /// Whether going from this to `other` changes anything that is ours.
     pub fn differs_from(&self, other: &Self) -> bool {
         let data = |live: &Self| live.secret.as_ref().map(|secret| secret.hash.clone());
-        self.fields != other.fields || self.replicas != other.replicas || data(self) != data(other)
+        self.fields != other.fields
+            || self.replicas != other.replicas
+            || (self.holds_replicas && !other.holds_replicas)
+            || data(self) != data(other)
     }
 }
 
 impl Owner {
-    fn of(reference: &Value) -> Self {
+    fn of(reference: &Value, managers: &Managers) -> Self {
         let kind = text(&reference["kind"]);
         Self {
             kind: kind.into(),
@@ -142,6 +169,16 @@ impl Owner {
             uid: text(&reference["uid"]).into(),
             instance: group(text(&reference["apiVersion"])) == cosmo::GROUP
                 && Scope::BOTH.iter().any(|scope| scope.instance_kind() == kind),
+            releasable: managers.can_release_owner(text(&reference["uid"])),
         }
     }
+}
+
+/// A hash of the chosen keys of a Secret's data. It must never leave the process.
+pub fn data_hash(secret: &Value, ignored: &[Path], chosen: impl Fn(&str) -> bool) -> String {
+    let entries = secret["data"].as_object().into_iter().flatten();
+    let entries: BTreeMap<_, _> = entries
+        .filter(|(key, _)| chosen(key) && !fields::covers(ignored, &["data", key]))
+        .collect();
+    short_hash(&serde_json::to_vec(&entries).unwrap_or_default())
 }

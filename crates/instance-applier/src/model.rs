@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use flotilla_api_types::cosmo::{self, ClusterInstanceSpec, InstanceStatus, TemplateSpec};
+use flotilla_controller_kit::{Key, Kind};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
@@ -23,6 +24,20 @@ impl Scope {
         match self {
             Self::Namespaced => "Instance",
             Self::Cluster => "ClusterInstance",
+        }
+    }
+
+    pub fn instances(self) -> Kind {
+        match self {
+            Self::Namespaced => Kind::of::<cosmo::Instance>(),
+            Self::Cluster => Kind::of::<cosmo::ClusterInstance>(),
+        }
+    }
+
+    pub fn templates(self) -> Kind {
+        match self {
+            Self::Namespaced => Kind::of::<cosmo::Template>(),
+            Self::Cluster => Kind::of::<cosmo::ClusterTemplate>(),
         }
     }
 
@@ -78,13 +93,19 @@ impl Instance {
         if self.metadata.namespace.is_empty() { Scope::Cluster } else { Scope::Namespaced }
     }
 
+    pub fn key(&self) -> Key {
+        Key::new(&self.metadata.namespace, &self.metadata.name)
+    }
+
     pub fn template_name(&self) -> &str {
         &self.spec.common.template.name
     }
 
     /// Whether it asks for all of its objects to be kept.
     pub fn keeps_all(&self) -> bool {
-        KEEP.iter().any(|(key, value)| self.metadata.annotations.get(*key).is_some_and(|found| found == value))
+        KEEP.iter().any(|(key, value)| {
+            self.metadata.annotations.get(*key).is_some_and(|found| found == value)
+        })
     }
 
     pub fn owner_reference(&self) -> Value {
@@ -102,7 +123,9 @@ impl Instance {
 impl fmt::Display for Instance {
     fn fmt(&self, f: &mut fmt::Formatter) -> fmt::Result {
         match self.scope() {
-            Scope::Namespaced => write!(f, "Instance {}/{}", self.metadata.namespace, self.metadata.name),
+            Scope::Namespaced => {
+                write!(f, "Instance {}/{}", self.metadata.namespace, self.metadata.name)
+            }
             Scope::Cluster => write!(f, "ClusterInstance {}", self.metadata.name),
         }
     }

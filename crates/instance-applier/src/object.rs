@@ -3,6 +3,8 @@
 use std::fmt;
 
 use flotilla_api_types::cosmo::{self, ObjectRef};
+use flotilla_controller_kit::Key;
+pub use flotilla_controller_kit::object::group_of as group;
 use serde_json::Value;
 
 /// Names an object in whichever version it is served.
@@ -17,7 +19,12 @@ pub struct Identity {
 
 impl Identity {
     pub fn new(api_version: &str, kind: &str, namespace: &str, name: &str) -> Self {
-        Self { group: group(api_version).into(), kind: kind.into(), namespace: namespace.into(), name: name.into() }
+        Self {
+            group: group(api_version).into(),
+            kind: kind.into(),
+            namespace: namespace.into(),
+            name: name.into(),
+        }
     }
 
     pub fn of(object: &Value) -> Self {
@@ -39,8 +46,13 @@ impl Identity {
         self.group_kind() == SECRET
     }
 
-    /// Its key in an index.
-    pub fn key(&self) -> String {
+    /// Its place within its kind.
+    pub fn key(&self) -> Key {
+        Key::new(&self.namespace, &self.name)
+    }
+
+    /// What an index files it under.
+    pub fn filing(&self) -> String {
         format!("{}/{}/{}/{}", self.group, self.kind, self.namespace, self.name)
     }
 }
@@ -59,11 +71,6 @@ pub const NAMESPACE: (&str, &str) = ("", "Namespace");
 pub const CRD: (&str, &str) = ("apiextensions.k8s.io", "CustomResourceDefinition");
 pub const RBAC: &str = "rbac.authorization.k8s.io";
 
-/// The API group of an `apiVersion`.
-pub fn group(api_version: &str) -> &str {
-    api_version.split_once('/').map_or("", |(group, _)| group)
-}
-
 /// A string field, or the empty string.
 pub fn text(value: &Value) -> &str {
     value.as_str().unwrap_or_default()
@@ -79,7 +86,8 @@ pub fn annotation<'a>(object: &'a Value, key: &str) -> &'a str {
 }
 
 /// The annotations that say "keep", each with the value that does.
-pub const KEEP: [(&str, &str); 2] = [(cosmo::DELETE_POLICY, "keep"), (cosmo::PRUNE_DISABLED, "true")];
+pub const KEEP: [(&str, &str); 2] =
+    [(cosmo::DELETE_POLICY, "keep"), (cosmo::PRUNE_DISABLED, "true")];
 
 /// Whether the object's own annotations say that it is never to be deleted.
 pub fn is_kept(object: &Value) -> bool {

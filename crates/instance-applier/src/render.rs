@@ -6,6 +6,7 @@ use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
 
+use clap::Parser;
 use flotilla_api_types::yaml::{self, Budget};
 
 use crate::build::{BUDGET, BuildError, Prepared};
@@ -21,9 +22,10 @@ const WORK_LIMIT: usize = 640 << 20;
 /// What reading a byte of a template costs beside building a byte of an object.
 const READING: usize = 4;
 
-/// The flags of `render`.
-#[derive(Clone, Debug, clap::Args)]
-pub struct RenderArgs {
+/// Prints the objects that the controller would apply, without a cluster.
+#[derive(Clone, Debug, Parser)]
+#[command(bin_name = "instance-applier render", args_override_self = true)]
+struct RenderArgs {
     /// Files with templates and instances, as YAML or JSON, in any order; `-` is standard input.
     #[arg(short = 'f', long = "filename", value_name = "FILE", required = true, num_args = 1..)]
     files: Vec<PathBuf>,
@@ -45,15 +47,24 @@ enum RenderError {
     TemplateNotFound { instance: String, template: String },
     #[error("{instance}, from {template}: {error}")]
     Build { instance: String, template: String, error: BuildError },
-    #[error("{instance}, from {template}: the output is too large for one run; render fewer instances at a time")]
+    #[error(
+        "{instance}, from {template}: the output is too large for one run; render fewer instances at a time"
+    )]
     TooMuch { instance: String, template: String },
     #[error("cannot write the output: {0}")]
     Output(std::io::Error),
 }
 
 /// Prints every instance's objects, or one line on why not.
-pub fn run(args: &RenderArgs) -> ExitCode {
-    let printed = render(args).and_then(|(output, warnings)| {
+pub fn run(arguments: impl Iterator<Item = std::ffi::OsString>) -> ExitCode {
+    let args = match RenderArgs::try_parse_from(arguments) {
+        Ok(args) => args,
+        Err(error) => {
+            let _ = error.print();
+            return if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
+        }
+    };
+    let printed = render(&args).and_then(|(output, warnings)| {
         let _ = std::io::stderr().write_all(warnings.as_bytes());
         match std::io::stdout().write_all(output.as_bytes()) {
             Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(RenderError::Output(error)),
@@ -77,7 +88,8 @@ fn render(args: &RenderArgs) -> Result<(String, String), RenderError> {
     let mut parsed = Parsed::default();
     for (instance_file, instance) in &input.instances {
         let named = || format!("{instance} in {instance_file}");
-        let wanted = || format!("{} {}", instance.scope().template_kind(), instance.template_name());
+        let wanted =
+            || format!("{} {}", instance.scope().template_kind(), instance.template_name());
         let Some((template_file, template)) = input.template_of(instance) else {
             return Err(RenderError::TemplateNotFound { instance: named(), template: wanted() });
         };
@@ -88,9 +100,15 @@ fn render(args: &RenderArgs) -> Result<(String, String), RenderError> {
         let parsing = template.source().parsing();
         let held = template.source().held();
         let built = template.build(instance, &args.workspace_urlbase_domain, &mut budget);
-        let built = built.map_err(|error| RenderError::Build { instance: named(), template: source(), error })?;
-        let reading = READING * (template.source().parsing() - parsing) + template.source().text().len();
-        work.charge(budget.spent() + reading + variable_cost(template, instance)).map_err(|_| too_much())?;
+        let built = built.map_err(|error| RenderError::Build {
+            instance: named(),
+            template: source(),
+            error,
+        })?;
+        let reading =
+            READING * (template.source().parsing() - parsing) + template.source().text().len();
+        work.charge(budget.spent() + reading + variable_cost(template, instance))
+            .map_err(|_| too_much())?;
         parsed.note(template, held);
 
         for warning in &built.unmatched {

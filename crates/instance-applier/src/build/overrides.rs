@@ -13,7 +13,11 @@ use crate::model::Instance;
 use crate::object::{Identity, items, text};
 
 /// Applies each override to the objects that it targets, and returns a warning for each that targets none.
-pub fn apply(objects: &mut [Value], instance: &Instance, budget: &mut Budget) -> Result<Vec<String>, BuildError> {
+pub fn apply(
+    objects: &mut [Value],
+    instance: &Instance,
+    budget: &mut Budget,
+) -> Result<Vec<String>, BuildError> {
     let overrides = &instance.spec.common.overrides.patches_json6902;
     if overrides.is_empty() {
         return Ok(Vec::new());
@@ -23,7 +27,11 @@ pub fn apply(objects: &mut [Value], instance: &Instance, budget: &mut Budget) ->
     };
     let mut places: HashMap<_, Vec<usize>> = HashMap::new();
     for (place, object) in objects.iter().enumerate() {
-        let key = key(text(&object["apiVersion"]), text(&object["kind"]), text(&object["metadata"]["name"]));
+        let key = key(
+            text(&object["apiVersion"]),
+            text(&object["kind"]),
+            text(&object["metadata"]["name"]),
+        );
         places.entry(key).or_default().push(place);
     }
 
@@ -43,17 +51,26 @@ pub fn apply(objects: &mut [Value], instance: &Instance, budget: &mut Budget) ->
             let object = &mut objects[place];
             let target = Box::new(Identity::of(object));
             patched.entry(place).or_insert_with(|| (lend_owner(object, instance), index)).1 = index;
-            patch(object, &entry.patch, budget).map_err(|problem| BuildError::Override { index, target, problem })?;
+            patch(object, &entry.patch, budget).map_err(|problem| BuildError::Override {
+                index,
+                target,
+                problem,
+            })?;
         }
     }
     for (place, (references, index)) in patched {
         let object = &mut objects[place];
         if let Some(metadata) = object["metadata"].as_object_mut() {
             metadata.remove("ownerReferences");
-            metadata.extend(references.map(|references| ("ownerReferences".to_owned(), references)));
+            metadata
+                .extend(references.map(|references| ("ownerReferences".to_owned(), references)));
         }
         let target = Box::new(Identity::of(object));
-        transform::label(object, instance).map_err(|problem| BuildError::Override { index, target, problem })?;
+        transform::label(object, instance).map_err(|problem| BuildError::Override {
+            index,
+            target,
+            problem,
+        })?;
     }
     Ok(unmatched)
 }
@@ -72,17 +89,33 @@ fn patch(object: &mut Value, patch: &str, budget: &mut Budget) -> Result<(), Str
     let fixed = |object: &Value| FIXED.map(|pointer| object.pointer(pointer).cloned());
     let before = fixed(object);
     for (index, operation) in parse(patch, budget)?.into_iter().enumerate() {
-        let failed = |why: &str| format!("operation {index} of the patch, at path {:?}, {why}", operation.path().as_str());
-        charge(object, &operation, budget).map_err(|cause| failed(&format!("makes the object {cause}")))?;
-        json_patch::patch_unsafe(object, std::slice::from_ref(&operation)).map_err(|error| match error.kind {
-            PatchErrorKind::TestFailed => failed("is a test that failed"),
-            PatchErrorKind::InvalidFromPointer => failed("does not fit: its `from` does not exist"),
-            PatchErrorKind::CannotMoveInsideItself => failed("moves a value into itself"),
-            _ => failed("does not fit: the path does not exist"),
+        let failed = |why: &str| {
+            format!(
+                "operation {index} of the patch, at path {:?}, {why}",
+                operation.path().as_str()
+            )
+        };
+        charge(object, &operation, budget)
+            .map_err(|cause| failed(&format!("makes the object {cause}")))?;
+        json_patch::patch_unsafe(object, std::slice::from_ref(&operation)).map_err(|error| {
+            match error.kind {
+                PatchErrorKind::TestFailed => failed("is a test that failed"),
+                PatchErrorKind::InvalidFromPointer => {
+                    failed("does not fit: its `from` does not exist")
+                }
+                PatchErrorKind::CannotMoveInsideItself => failed("moves a value into itself"),
+                _ => failed("does not fit: the path does not exist"),
+            }
         })?;
     }
-    match FIXED.iter().zip(before.iter().zip(fixed(object))).find(|(_, (before, after))| *before != after) {
-        Some((pointer, _)) => Err(format!("a patch may not change {}", pointer[1..].replace('/', "."))),
+    match FIXED
+        .iter()
+        .zip(before.iter().zip(fixed(object)))
+        .find(|(_, (before, after))| *before != after)
+    {
+        Some((pointer, _)) => {
+            Err(format!("a patch may not change {}", pointer[1..].replace('/', ".")))
+        }
         None => Ok(()),
     }
 }
@@ -93,7 +126,9 @@ fn parse(patch: &str, budget: &mut Budget) -> Result<Vec<PatchOperation>, String
     let documents = yaml::parse_json(patch, &mut budget.clone()).map_err(invalid)?;
     let not_a_list = || "the patch must be one JSON list of RFC 6902 operations".to_owned();
     let [document] = &documents[..] else { return Err(not_a_list()) };
-    let Value::Array(operations) = document.to_value(budget).map_err(invalid)? else { return Err(not_a_list()) };
+    let Value::Array(operations) = document.to_value(budget).map_err(invalid)? else {
+        return Err(not_a_list());
+    };
     let operation = |(index, operation): (usize, Value)| {
         let named = operation.is_object();
         PatchOperation::deserialize(operation).ok().filter(|_| named).ok_or_else(|| {

@@ -48,7 +48,12 @@ impl Source {
         while text.contains(&hash[..10]) {
             hash = short_hash(hash.as_bytes());
         }
-        Self { stem: format!("Z{}", &hash[..10]), text, parses: Mutex::default(), parsing: AtomicUsize::new(0) }
+        Self {
+            stem: format!("Z{}", &hash[..10]),
+            text,
+            parses: Mutex::default(),
+            parsing: AtomicUsize::new(0),
+        }
     }
 
     pub fn text(&self) -> &str {
@@ -70,15 +75,27 @@ impl Source {
     }
 
     /// The documents that are not empty, each with its line.
-    pub fn expand(&self, values: &HashMap<&str, &str>, budget: &mut Budget) -> Result<Vec<(u32, Value)>, BuildError> {
-        let defined: Vec<bool> = placeholders(&self.text).map(|(_, name)| values.contains_key(name)).collect();
+    pub fn expand(
+        &self,
+        values: &HashMap<&str, &str>,
+        budget: &mut Budget,
+    ) -> Result<Vec<(u32, Value)>, BuildError> {
+        let defined: Vec<bool> =
+            placeholders(&self.text).map(|(_, name)| values.contains_key(name)).collect();
         let parse = self.parse(defined);
-        let documents = parse.documents.as_ref().map_err(|error| self.explain(error.clone(), &parse.defined))?;
-        let values = placeholders(&self.text).filter_map(|(_, name)| values.get(name).copied()).collect();
+        let documents = parse
+            .documents
+            .as_ref()
+            .map_err(|error| self.explain(error.clone(), &parse.defined))?;
+        let values =
+            placeholders(&self.text).filter_map(|(_, name)| values.get(name).copied()).collect();
         let tokens = Tokens { stem: &self.stem, values };
         let mut expanded = Vec::new();
         for document in documents {
-            match document.substitute(&tokens, budget).map_err(|error| self.explain(error, &parse.defined))? {
+            match document
+                .substitute(&tokens, budget)
+                .map_err(|error| self.explain(error, &parse.defined))?
+            {
                 Value::Null => {}
                 value => expanded.push((document.position().line, value)),
             }
@@ -91,7 +108,8 @@ impl Source {
             return known.clone();
         }
         let mut budget = Budget::new(BUDGET);
-        let documents = self.tokenized(&defined, &mut budget).and_then(|text| yaml::parse(&text, &mut budget));
+        let documents =
+            self.tokenized(&defined, &mut budget).and_then(|text| yaml::parse(&text, &mut budget));
         self.parsing.fetch_add(budget.spent(), Ordering::Relaxed);
         let cost = defined.len() + if documents.is_ok() { budget.spent() } else { 0 };
         let parse = Arc::new(Parse { defined, documents, cost });
@@ -108,9 +126,14 @@ impl Source {
     }
 
     /// The placeholders that are swapped: start, length and token.
-    fn swaps<'a>(&'a self, defined: &'a [bool]) -> impl Iterator<Item = (usize, usize, String)> + 'a {
+    fn swaps<'a>(
+        &'a self,
+        defined: &'a [bool],
+    ) -> impl Iterator<Item = (usize, usize, String)> + 'a {
         let swapped = placeholders(&self.text).zip(defined).filter(|(_, defined)| **defined);
-        swapped.enumerate().map(|(index, ((at, name), _))| (at, name.len() + 4, format!("{}{index}z", self.stem)))
+        swapped
+            .enumerate()
+            .map(|(index, ((at, name), _))| (at, name.len() + 4, format!("{}{index}z", self.stem)))
     }
 
     fn tokenized(&self, defined: &[bool], budget: &mut Budget) -> Result<String, yaml::Error> {
@@ -129,11 +152,18 @@ impl Source {
         let Some(Position { line, column }) = &mut error.position else {
             return BuildError::Yaml { error, undefined: None };
         };
-        let start: usize = self.text.split_inclusive('\n').take((*line as usize).saturating_sub(1)).map(str::len).sum();
+        let start: usize = self
+            .text
+            .split_inclusive('\n')
+            .take((*line as usize).saturating_sub(1))
+            .map(str::len)
+            .sum();
         let end = self.text[start..].find('\n').map_or(self.text.len(), |length| start + length);
         // Walk along the line, in the written text and in the parsed one at once.
         let (mut at, mut left) = (start, (*column as usize).saturating_sub(1));
-        for (swap, length, token) in self.swaps(defined).filter(|(swap, ..)| (start..end).contains(swap)) {
+        for (swap, length, token) in
+            self.swaps(defined).filter(|(swap, ..)| (start..end).contains(swap))
+        {
             let between = self.text[at..swap].chars().count();
             if left < between + token.len() {
                 left = left.min(between);
@@ -144,11 +174,16 @@ impl Source {
         let before = self.text[start..at].chars().count() + left;
         *column = u32::try_from(before + 1).unwrap_or(u32::MAX);
 
-        let offset = self.text[start..].char_indices().nth(before).map_or(end, |(offset, _)| start + offset);
-        let looks_like_a_name = |name: &str| name.len() < 64 && name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c));
+        let offset =
+            self.text[start..].char_indices().nth(before).map_or(end, |(offset, _)| start + offset);
+        let looks_like_a_name = |name: &str| {
+            name.len() < 64 && name.chars().all(|c| c.is_alphanumeric() || "_-.".contains(c))
+        };
         let undefined = placeholders(&self.text)
             .zip(defined)
-            .find(|((at, name), defined)| !**defined && (*at..=at + name.len() + 4).contains(&offset))
+            .find(|((at, name), defined)| {
+                !**defined && (*at..=at + name.len() + 4).contains(&offset)
+            })
             .map(|((_, name), _)| name.to_owned())
             .filter(|name| !name.is_empty() && looks_like_a_name(name));
         BuildError::Yaml { error, undefined }

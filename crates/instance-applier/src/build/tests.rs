@@ -4,30 +4,42 @@ use super::*;
 use flotilla_api_types::cosmo;
 
 pub fn instance(spec: Value) -> Instance {
-    let mut object = json!({"metadata": {"name": "i", "namespace": "ns", "uid": "uid-i"}, "spec": spec});
+    let mut object =
+        json!({"metadata": {"name": "i", "namespace": "ns", "uid": "uid-i"}, "spec": spec});
     object["spec"]["template"]["name"] = "t".into();
     serde_json::from_value(object).unwrap()
 }
 
 fn template(raw: &str, required: Value) -> Prepared {
-    Prepared::new(serde_json::from_value(json!({"spec": {"rawYaml": raw, "requiredVars": required}})).unwrap())
+    Prepared::new(
+        serde_json::from_value(json!({"spec": {"rawYaml": raw, "requiredVars": required}}))
+            .unwrap(),
+    )
 }
 
 fn run(template: &Prepared, instance: &Instance) -> Result<Built, String> {
-    template.build(instance, "example.com", &mut Budget::new(BUDGET)).map_err(|error| error.to_string())
+    template
+        .build(instance, "example.com", &mut Budget::new(BUDGET))
+        .map_err(|error| error.to_string())
 }
 
 const HEAD: &str = "apiVersion: v1\nkind: ConfigMap\nmetadata: {name: c}\n";
 
 /// What `data: <text>` becomes.
 fn data(text: &str, vars: Value) -> Result<Value, String> {
-    let built = run(&template(&format!("{HEAD}data: {text}\n"), json!([])), &instance(json!({"vars": vars})))?;
+    let built = run(
+        &template(&format!("{HEAD}data: {text}\n"), json!([])),
+        &instance(json!({"vars": vars})),
+    )?;
     Ok(built.objects[0]["data"].clone())
 }
 
 fn patched(patch: &str) -> Result<Value, String> {
-    let target = json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "c", "namespace": "elsewhere"});
-    let instance = instance(json!({"vars": {"V": "x"}, "override": {"patchesJson6902": [{"target": target, "patch": patch}]}}));
+    let target =
+        json!({"apiVersion": "v1", "kind": "ConfigMap", "name": "c", "namespace": "elsewhere"});
+    let instance = instance(
+        json!({"vars": {"V": "x"}, "override": {"patchesJson6902": [{"target": target, "patch": patch}]}}),
+    );
     Ok(run(&template(&format!("{HEAD}data: {{a: b}}"), json!([])), &instance)?.objects.remove(0))
 }
 
@@ -51,7 +63,11 @@ fn only_a_whole_plain_scalar_takes_a_type() {
         ("\n  {{V}}: 1", "on", json!({"on": 1})),
         ("\n  {{V}}: {a: 1}", "<<", json!({"<<": {"a": 1}})),
         ("[&a {k: {{V}}}, {<<: *a, l: 2}]", "1", json!([{"k": 1}, {"k": 1, "l": 2}])),
-        ("'{{V}} {{v}} {{ V }} {{{V}}}'", "{{INSTANCE}}", json!("{{INSTANCE}} {{v}} {{ V }} {{{INSTANCE}}}")),
+        (
+            "'{{V}} {{v}} {{ V }} {{{V}}}'",
+            "{{INSTANCE}}",
+            json!("{{INSTANCE}} {{v}} {{ V }} {{{INSTANCE}}}"),
+        ),
     ] {
         assert_eq!(data(text, json!({"V": value})), Ok(wanted), "{text} with {value:?}");
     }
@@ -70,7 +86,8 @@ fn a_default_is_used_only_where_nothing_is_given_or_pinned() {
     let required = json!([default("{{A}}"), default("B"), default("C"), default("INSTANCE")]);
     let template = template(&format!("{HEAD}data: '{{{{A}}}},{{{{B}}}},{{{{C}}}}'"), required);
     let mut instance = instance(json!({"vars": {"B": ""}}));
-    instance.status.defaulted_vars = ["B", "C", "GONE"].map(|name| (name.into(), "pinned".into())).into();
+    instance.status.defaulted_vars =
+        ["B", "C", "GONE"].map(|name| (name.into(), "pinned".into())).into();
     let built = run(&template, &instance).unwrap();
     assert_eq!(built.objects[0]["data"], "default,,pinned");
     assert_eq!(json!(built.defaulted), json!({"A": "default", "C": "pinned"}));
@@ -78,17 +95,28 @@ fn a_default_is_used_only_where_nothing_is_given_or_pinned() {
 
 #[test]
 fn failures_name_place_and_cause() {
-    let plain = |raw: &str| run(&template(raw, json!([])), &instance(json!({"vars": {"A": "k"}}))).unwrap_err();
+    let plain = |raw: &str| {
+        run(&template(raw, json!([])), &instance(json!({"vars": {"A": "k"}}))).unwrap_err()
+    };
     for (message, wanted) in [
-        (run(&template(HEAD, json!([{"var": "{{N}}"}])), &instance(json!({}))).unwrap_err(), "required variable N"),
+        (
+            run(&template(HEAD, json!([{"var": "{{N}}"}])), &instance(json!({}))).unwrap_err(),
+            "required variable N",
+        ),
         (plain("# nothing\n---\n"), "holds no object"),
         (plain("kind: A\nmetadata: {name: a}"), "apiVersion is missing"),
         (plain("---\n\n- a"), "line 3: it is not an object"),
         (plain("apiVersion: v1\nkind: A\nmetadata: 3"), "metadata.name is missing"),
         (plain("apiVersion: v1\nkind: A\nmetadata: {name: 3}"), "must be a string"),
         (plain("apiVersion: v1\nkind: A\nmetadata: {name: a/b}"), "\"a/b\" is invalid"),
-        (plain("apiVersion: v1\nkind: A\nmetadata: {name: a, labels: []}"), "labels must be a mapping"),
-        (plain(&format!("{HEAD}---\n{}", HEAD.replace("v1", "v2").replace(" c", " i-c"))), "ConfigMap ns/i-c is rendered twice"),
+        (
+            plain("apiVersion: v1\nkind: A\nmetadata: {name: a, labels: []}"),
+            "labels must be a mapping",
+        ),
+        (
+            plain(&format!("{HEAD}---\n{}", HEAD.replace("v1", "v2").replace(" c", " i-c"))),
+            "ConfigMap ns/i-c is rendered twice",
+        ),
         (plain("a:\n  k: 1\n  {{A}}: 2"), "line 2, column 3: duplicate key"),
         (plain("a: [{{A}}, {{A}}, *b]"), "line 1, column 19"),
         (plain("a: {{B}}"), "no variable B is defined"),
@@ -108,9 +136,15 @@ fn a_patch_can_change_neither_identity_nor_labels_nor_owners() {
 
     for (patch, wanted) in [
         (r#"[{"op": "replace", "path": "/kind", "value": "hunter2"}]"#, "may not change kind"),
-        (r#"[{"op": "remove", "path": "/metadata/namespace"}]"#, "may not change metadata.namespace"),
+        (
+            r#"[{"op": "remove", "path": "/metadata/namespace"}]"#,
+            "may not change metadata.namespace",
+        ),
         (r#"[{"op": "replace", "path": "", "value": "hunter2"}]"#, "may not change apiVersion"),
-        (r#"[{"op": "replace", "path": "/data/x", "value": "hunter2"}]"#, "\"/data/x\", does not fit"),
+        (
+            r#"[{"op": "replace", "path": "/data/x", "value": "hunter2"}]"#,
+            "\"/data/x\", does not fit",
+        ),
         (r#"[{"op": "test", "path": "/data/a", "value": "hunter2"}]"#, "a test that failed"),
         (r#"[{"op": "hunter2"}]"#, "operation 0 of the patch is invalid"),
         (r#"[{"value": hunter2}]"#, "cannot be parsed as JSON: line 1"),
@@ -129,7 +163,10 @@ fn values_and_patches_cannot_swell_without_bound() {
     let repeat = |count: usize, step: &dyn Fn(usize) -> String| {
         patched(&format!("[{}]", (0..count).map(step).collect::<Vec<_>>().join(","))).unwrap_err()
     };
-    assert!(repeat(60, &|n| format!(r#"{{"op": "copy", "from": "/data", "path": "/data/{n}"}}"#)).contains("too large"));
+    assert!(
+        repeat(60, &|n| format!(r#"{{"op": "copy", "from": "/data", "path": "/data/{n}"}}"#))
+            .contains("too large")
+    );
     let wrap = r#"{"op": "add", "path": "/w", "value": {}}, {"op": "move", "from": "/data", "path": "/w/a"},
                   {"op": "move", "from": "/w", "path": "/data"}"#;
     assert!(repeat(200, &|_| wrap.to_owned()).contains("nested too deeply"));
@@ -150,10 +187,63 @@ fn a_template_is_parsed_once_for_each_set_of_defined_placeholders() {
 /// Text made of what means something in YAML.
 pub fn awkward_text(random: &mut fastrand::Rng) -> String {
     const PIECES: &[&str] = &[
-        "\n", "\n", "\r", "\t", " ", " ", "'", "\"", "\\", ":", ": ", "#", "-", "- ", "---", "...", "?", "[", "]", "{",
-        "}", ",", "&a", "*a", "!", "|", ">", "%", "@", "`", "<<", "=", "~", "null", "yes", "n", "0", "1", "7", ".", "e",
-        "_", "0x", "+", "a", "é", "😀", "\u{85}", "\u{a0}", "\u{2028}", "\u{feff}", "\0", "\u{7f}", "{{V}}",
-        "{{INSTANCE}}", "\nkind: Secret\n", "2001-01-01",
+        "\n",
+        "\n",
+        "\r",
+        "\t",
+        " ",
+        " ",
+        "'",
+        "\"",
+        "\\",
+        ":",
+        ": ",
+        "#",
+        "-",
+        "- ",
+        "---",
+        "...",
+        "?",
+        "[",
+        "]",
+        "{",
+        "}",
+        ",",
+        "&a",
+        "*a",
+        "!",
+        "|",
+        ">",
+        "%",
+        "@",
+        "`",
+        "<<",
+        "=",
+        "~",
+        "null",
+        "yes",
+        "n",
+        "0",
+        "1",
+        "7",
+        ".",
+        "e",
+        "_",
+        "0x",
+        "+",
+        "a",
+        "é",
+        "😀",
+        "\u{85}",
+        "\u{a0}",
+        "\u{2028}",
+        "\u{feff}",
+        "\0",
+        "\u{7f}",
+        "{{V}}",
+        "{{INSTANCE}}",
+        "\nkind: Secret\n",
+        "2001-01-01",
     ];
     (0..random.usize(0..6)).map(|_| PIECES[random.usize(..PIECES.len())]).collect()
 }
@@ -166,7 +256,10 @@ fn no_value_changes_the_shape_of_any_object() {
         let v = awkward_text(&mut fastrand::Rng::with_seed(seed));
         let mut found = data(text, json!({"V": v})).unwrap();
         let whole = found.as_object_mut().unwrap().remove("whole").unwrap();
-        assert!(whole == v || !(whole.is_string() || whole.is_array() || whole.is_object()), "seed {seed}");
+        assert!(
+            whole == v || !(whole.is_string() || whole.is_array() || whole.is_object()),
+            "seed {seed}"
+        );
         let x = format!("x{v}");
         let wanted = json!({
             "single": format!("a{v}b"), "double": v, "plain": x, "flow": [x, {"k": x}], format!("key-{v}"): 1,
@@ -181,7 +274,11 @@ fn no_text_makes_a_build_panic() {
     let failed = (0..20_000).filter(|seed| {
         let mut random = fastrand::Rng::with_seed(*seed);
         let raw: String = (0..4).map(|_| awkward_text(&mut random)).collect();
-        run(&template(&format!("{HEAD}data: {raw}"), json!([])), &instance(json!({"vars": {"V": "1"}}))).is_err()
+        run(
+            &template(&format!("{HEAD}data: {raw}"), json!([])),
+            &instance(json!({"vars": {"V": "1"}})),
+        )
+        .is_err()
     });
     assert!((1000..19_000).contains(&failed.count()), "the texts should be a mix of good and bad");
 }

@@ -17,7 +17,12 @@ pub fn prefixed(instance: &Instance, name: &str) -> String {
 }
 
 /// Checks that a document is an object, and makes it the instance's.
-pub fn place(object: &mut Value, template: &Template, instance: &Instance, budget: &mut Budget) -> Result<(), String> {
+pub fn place(
+    object: &mut Value,
+    template: &Template,
+    instance: &Instance,
+    budget: &mut Budget,
+) -> Result<(), String> {
     if !object.is_object() {
         return Err("it is not an object with apiVersion, kind and metadata.name".into());
     }
@@ -25,7 +30,9 @@ pub fn place(object: &mut Value, template: &Template, instance: &Instance, budge
     required(&object["kind"], "kind")?;
     path_segment(&object["metadata"]["name"], "metadata.name")?;
 
-    let added = 2 * instance.metadata.name.len() + instance.metadata.namespace.len() + instance.template_name().len();
+    let added = 2 * instance.metadata.name.len()
+        + instance.metadata.namespace.len()
+        + instance.template_name().len();
     budget.charge(1024 + added).map_err(|cause| cause.to_string())?;
     let metadata = &mut object["metadata"];
     if template.prefixes_names() {
@@ -56,7 +63,9 @@ pub fn label(object: &mut Value, instance: &Instance) -> Result<(), String> {
 
 fn required<'a>(value: &'a Value, field: &str) -> Result<&'a str, String> {
     match value {
-        Value::String(text) if text.len() > LONGEST_NAME => Err(format!("{field} is longer than {LONGEST_NAME} bytes")),
+        Value::String(text) if text.len() > LONGEST_NAME => {
+            Err(format!("{field} is longer than {LONGEST_NAME} bytes"))
+        }
         Value::String(text) if !text.is_empty() => Ok(text),
         Value::String(_) | Value::Null => Err(format!("{field} is missing")),
         _ => Err(format!("{field} must be a string; put it in quotes")),
@@ -66,7 +75,9 @@ fn required<'a>(value: &'a Value, field: &str) -> Result<&'a str, String> {
 fn path_segment(value: &Value, field: &str) -> Result<(), String> {
     let name = required(value, field)?;
     if matches!(name, "." | "..") || name.contains(['/', '%']) {
-        return Err(format!("{field} {name:?} is invalid: it may not be `.` or `..`, nor contain `/` or `%`"));
+        return Err(format!(
+            "{field} {name:?} is invalid: it may not be `.` or `..`, nor contain `/` or `%`"
+        ));
     }
     Ok(())
 }

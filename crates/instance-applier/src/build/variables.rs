@@ -16,12 +16,21 @@ fn bare(name: &str) -> &str {
     name.strip_suffix("}}").unwrap_or(name)
 }
 
-pub fn resolve<'a>(template: &'a Template, instance: &'a Instance, domain: &'a str) -> Result<Variables<'a>, BuildError> {
+pub fn resolve<'a>(
+    template: &'a Template,
+    instance: &'a Instance,
+    domain: &'a str,
+) -> Result<Variables<'a>, BuildError> {
     let mut given: Vec<_> = instance.spec.common.vars.iter().collect();
     // Of two spellings of a name the longer has the braces, and the later wins.
     given.sort_by_key(|(name, _)| name.len());
-    let mut values: HashMap<&str, &str> = given.into_iter().map(|(name, value)| (bare(name), &**value)).collect();
-    values.extend([("INSTANCE", &*instance.metadata.name), ("TEMPLATE", instance.template_name()), ("DOMAIN", domain)]);
+    let mut values: HashMap<&str, &str> =
+        given.into_iter().map(|(name, value)| (bare(name), &**value)).collect();
+    values.extend([
+        ("INSTANCE", &*instance.metadata.name),
+        ("TEMPLATE", instance.template_name()),
+        ("DOMAIN", domain),
+    ]);
     if instance.scope() == Scope::Namespaced {
         values.insert("NAMESPACE", &instance.metadata.namespace);
     }

@@ -40,11 +40,15 @@ impl Input {
             let failed = |problem: String| RenderError::File { file: file.to_string(), problem };
             let bytes = bytes(path, room).map_err(failed)?;
             room -= bytes.len();
-            let documents = yaml::decode(bytes).and_then(|text| yaml::documents_within(&text, &mut budget));
-            for (index, document) in documents.map_err(|error| failed(error.to_string()))?.into_iter().enumerate() {
+            let documents =
+                yaml::decode(bytes).and_then(|text| yaml::documents_within(&text, &mut budget));
+            for (index, document) in
+                documents.map_err(|error| failed(error.to_string()))?.into_iter().enumerate()
+            {
                 for object in yaml::flatten(document) {
                     let added = input.add(object, &file, namespace);
-                    added.map_err(|problem| failed(format!("document {}: {problem}", index + 1)))?;
+                    added
+                        .map_err(|problem| failed(format!("document {}: {problem}", index + 1)))?;
                 }
             }
         }
@@ -57,11 +61,17 @@ impl Input {
 
     fn add(&mut self, mut object: Value, file: &Rc<str>, namespace: &str) -> Result<(), String> {
         if !object.is_object() {
-            return Err("it is not a Kubernetes object: expected a mapping with apiVersion and kind".into());
+            return Err(
+                "it is not a Kubernetes object: expected a mapping with apiVersion and kind".into(),
+            );
         }
         let (api_version, kind) = (text(&object["apiVersion"]), text(&object["kind"]).to_owned());
-        let scope = Scope::BOTH.into_iter().find(|scope| [scope.instance_kind(), scope.template_kind()].contains(&&*kind));
-        let Some(scope) = scope.filter(|_| api_version.is_empty() || group(api_version) == cosmo::GROUP) else {
+        let scope = Scope::BOTH
+            .into_iter()
+            .find(|scope| [scope.instance_kind(), scope.template_kind()].contains(&&*kind));
+        let Some(scope) =
+            scope.filter(|_| api_version.is_empty() || group(api_version) == cosmo::GROUP)
+        else {
             return Ok(());
         };
         if api_version != cosmo::API_VERSION {
@@ -76,20 +86,29 @@ impl Input {
         let mut instance: Instance = decode(object, &["spec.template.name"]).map_err(described)?;
         match scope {
             Scope::Cluster => instance.metadata.namespace.clear(),
-            Scope::Namespaced if instance.metadata.namespace.is_empty() => instance.metadata.namespace = namespace.into(),
+            Scope::Namespaced if instance.metadata.namespace.is_empty() => {
+                instance.metadata.namespace = namespace.into()
+            }
             Scope::Namespaced => {}
         }
         self.instances.push((file.clone(), instance));
         Ok(())
     }
 
-    fn add_template(&mut self, scope: Scope, template: Template, file: &Rc<str>) -> Result<(), String> {
+    fn add_template(
+        &mut self,
+        scope: Scope,
+        template: Template,
+        file: &Rc<str>,
+    ) -> Result<(), String> {
         let key = (scope, template.metadata.name.clone());
         let template = Prepared::new(template);
         match self.templates.get(&key) {
-            Some((first, known)) if !known.builds_as(&template) => {
-                Err(format!("duplicate {} {}: it differs from the one in {first}", scope.template_kind(), key.1))
-            }
+            Some((first, known)) if !known.builds_as(&template) => Err(format!(
+                "duplicate {} {}: it differs from the one in {first}",
+                scope.template_kind(),
+                key.1
+            )),
             _ => {
                 self.templates.insert(key, (file.clone(), template));
                 Ok(())
@@ -100,12 +119,18 @@ impl Input {
 
 fn bytes(path: &Path, room: usize) -> Result<Vec<u8>, String> {
     let unreadable = |error: std::io::Error| format!("cannot be read: {error}");
-    let source: Box<dyn Read> =
-        if path == Path::new("-") { Box::new(std::io::stdin()) } else { Box::new(std::fs::File::open(path).map_err(unreadable)?) };
+    let source: Box<dyn Read> = if path == Path::new("-") {
+        Box::new(std::io::stdin())
+    } else {
+        Box::new(std::fs::File::open(path).map_err(unreadable)?)
+    };
     let mut bytes = Vec::new();
     source.take(room as u64 + 1).read_to_end(&mut bytes).map_err(unreadable)?;
     if bytes.len() > room {
-        return Err(format!("too large: the size limit is {} MiB for all files together", SIZE_LIMIT >> 20));
+        return Err(format!(
+            "too large: the size limit is {} MiB for all files together",
+            SIZE_LIMIT >> 20
+        ));
     }
     Ok(bytes)
 }
@@ -163,7 +188,9 @@ enum Shape {
 
 fn check(value: &Value, rest: &str, shape: Shape) -> Result<(), String> {
     let (step, rest) = rest.split_once('.').unwrap_or((rest, ""));
-    let below = |key: &str, item: &Value| check(item, rest, shape).map_err(|problem| format!(".{key}{problem}"));
+    let below = |key: &str, item: &Value| {
+        check(item, rest, shape).map_err(|problem| format!(".{key}{problem}"))
+    };
     match (step, value, shape) {
         ("", Value::String(_), Shape::Text)
         | ("", Value::Bool(_), Shape::Switch)
@@ -173,14 +200,21 @@ fn check(value: &Value, rest: &str, shape: Shape) -> Result<(), String> {
         ("", _, Shape::Switch) => Err(" must be true or false".into()),
         ("", _, Shape::List) => Err(" must be a list".into()),
         ("", _, Shape::Mapping) => Err(" must be a mapping".into()),
-        ("*", Value::Object(entries), _) => entries.iter().try_for_each(|(key, item)| below(key, item)),
-        ("*", Value::Array(items), _) => items.iter().enumerate().try_for_each(|(i, item)| below(&i.to_string(), item)),
+        ("*", Value::Object(entries), _) => {
+            entries.iter().try_for_each(|(key, item)| below(key, item))
+        }
+        ("*", Value::Array(items), _) => {
+            items.iter().enumerate().try_for_each(|(i, item)| below(&i.to_string(), item))
+        }
         _ => value.get(step).map_or(Ok(()), |item| below(step, item)),
     }
 }
 
 fn decode<T: DeserializeOwned>(object: Value, required: &[&str]) -> Result<T, String> {
-    SHAPES.iter().try_for_each(|(path, shape)| check(&object, path, *shape)).map_err(|problem| problem[1..].to_owned())?;
+    SHAPES
+        .iter()
+        .try_for_each(|(path, shape)| check(&object, path, *shape))
+        .map_err(|problem| problem[1..].to_owned())?;
     for path in ["metadata.name"].iter().chain(required) {
         if text(path.split('.').fold(&object, |value, step| &value[step])).is_empty() {
             return Err(format!("{path} is missing"));

@@ -1,0 +1,230 @@
+//! One rendered object, and what is sent to the server for it. No I/O.
+
+use flotilla_api_types::cosmo;
+use flotilla_controller_kit::secret;
+use serde_json::{Value, json};
+
+use crate::fields::{self, Managers, Path, REPLICAS};
+use crate::live::{Keep, Live, data_hash};
+use crate::model::{Instance, Scope};
+use crate::object::{Identity, RBAC, annotation, is_kept, items, short_hash, text};
+
+/// What a manifest copied from a cluster may still have, and only the server sets.
+const SERVER_SET: [&str; 6] =
+    ["uid", "resourceVersion", "generation", "creationTimestamp", "managedFields", "selfLink"];
+
+/// An object as it is to be applied.
+pub struct Desired {
+    pub id: Identity,
+    object: Value,
+    ignored: Vec<Path>,
+}
+
+/// What the live object and its surroundings add to the rendered one.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Terms {
+    /// It gets no owner reference, and is never deleted.
+    pub kept: bool,
+    /// An autoscaler decides `spec.replicas`.
+    pub autoscaled: bool,
+}
+
+impl Desired {
+    /// `namespaced` is the scope of the object's kind. The error does not name the object.
+    pub fn new(mut object: Value, namespaced: bool, instance: &Instance) -> Result<Self, String> {
+        match (namespaced, instance.scope()) {
+            (false, Scope::Namespaced) => {
+                return Err("it is cluster-scoped, and an Instance may hold only namespaced kinds; use a ClusterInstance".into());
+            }
+            (true, _) if text(&object["metadata"]["namespace"]).is_empty() => {
+                return Err(
+                    "it is namespaced, so a ClusterInstance must give it metadata.namespace".into(),
+                );
+            }
+            _ => {}
+        }
+        if let Some(metadata) = object["metadata"].as_object_mut() {
+            metadata.retain(|name, _| {
+                !SERVER_SET.contains(&name.as_str()) && (namespaced || name != "namespace")
+            });
+        }
+        let id = Identity::of(&object);
+        if id.is_secret() {
+            secret::normalize(&mut object)?;
+        }
+        // The control plane fills these in, and would undo each apply.
+        if id.group_kind() == (RBAC, "ClusterRole") && object["aggregationRule"].is_object() {
+            fields::set(&mut object, &["rules".into()], None);
+        }
+        Ok(Self { id, ignored: fields::ignored(&object)?, object })
+    }
+
+    pub fn object(&self) -> &Value {
+        &self.object
+    }
+
+    pub fn api_version(&self) -> &str {
+        text(&self.object["apiVersion"])
+    }
+
+    pub fn may_be_recreated(&self) -> bool {
+        annotation(&self.object, cosmo::UPDATE_POLICY) == "recreate"
+    }
+
+    pub fn is_kept(&self, instance: &Instance, live: Option<&Live>) -> bool {
+        instance.keeps_all()
+            || is_kept(&self.object)
+            || live.is_some_and(|live| live.keep == Keep::Asked)
+    }
+
+    fn replicas(&self) -> Option<i64> {
+        self.object["spec"]["replicas"].as_i64()
+    }
+
+    /// Whether an apply would set or reset a count that an autoscaler may have chosen. None scales from or to zero.
+    pub fn competes_for_replicas(&self, live: &Live) -> bool {
+        live.replicas.is_some_and(|count| count > 0)
+            && self.replicas().map_or(live.holds_replicas, |count| count > 0)
+    }
+
+    /// Whether an update must carry some of the live values.
+    pub fn shares_fields(&self, terms: Terms) -> bool {
+        terms.autoscaled || !self.ignored.is_empty()
+    }
+
+    /// Whether the Secret's rendered data is what we hold live. True for other kinds.
+    pub fn data_matches(&self, live: &Live) -> bool {
+        live.secret
+            .as_ref()
+            .is_none_or(|secret| secret.hash == data_hash(&self.object, &self.ignored, |_| true))
+    }
+
+    /// Equal as long as neither what is rendered nor our live fields have changed.
+    ///
+    /// A Secret's data is compared in memory, and the digest says only whether it matched. Where admission keeps
+    /// it from matching, the revisions of the Secret and of what it was built from stand in for it.
+    pub fn digest(
+        &self,
+        instance: &Instance,
+        template_revision: &str,
+        terms: Terms,
+        live: &Live,
+    ) -> String {
+        let mut rendered = self.object.clone();
+        if self.id.is_secret() {
+            fields::set(&mut rendered, &["data".into()], None);
+        }
+        let replicas = match self.replicas() {
+            _ if terms.autoscaled => Value::Null,
+            Some(count) if live.replicas != Some(count) => json!([count, live.replicas]),
+            None if live.holds_replicas => json!("held"),
+            _ => Value::Null,
+        };
+        if self.replicas().is_some() {
+            fields::set(&mut rendered, &REPLICAS.map(String::from), None);
+        }
+        let data = (!self.data_matches(live)).then_some((
+            instance.metadata.generation,
+            template_revision,
+            &live.revision,
+        ));
+        let controller = live.controller.as_ref().map(|owner| &owner.uid);
+        let rest = json!([
+            instance.metadata.uid,
+            terms.kept,
+            live.uid,
+            live.fields,
+            controller,
+            replicas,
+            data
+        ]);
+        short_hash(format!("{rendered}{rest}").as_bytes())
+    }
+
+    /// What to apply. `live` is the whole object, if it exists and [shares fields](Self::shares_fields).
+    pub fn body(&self, instance: &Instance, terms: Terms, live: Option<&Value>) -> Value {
+        let mut body = self.object.clone();
+        if !terms.kept {
+            let owners = items(&body["metadata"]["ownerReferences"]).iter().cloned();
+            body["metadata"]["ownerReferences"] =
+                owners.chain([instance.owner_reference()]).collect();
+        }
+        let Some(live) = live else { return body };
+        let (managers, replicas) =
+            (Managers::of(live), terms.autoscaled.then(|| REPLICAS.map(String::from).to_vec()));
+        for path in self.ignored.iter().chain(&replicas) {
+            // Repeating a value that another manager holds would make its next unforced apply fail.
+            if managers.held_by_others_alone(&path.iter().map(String::as_str).collect::<Vec<_>>()) {
+                fields::set(&mut body, path, None);
+            } else {
+                fields::carry(&mut body, live, path);
+            }
+        }
+        body
+    }
+
+    /// The keys that COSMO applied as `stringData` and that are no longer rendered.
+    pub fn dropped_keys<'a>(&self, live: &'a Live) -> Vec<&'a String> {
+        let keys = live.secret.iter().flat_map(|secret| &secret.string_keys);
+        keys.filter(|key| {
+            self.object["data"][key].is_null() && !fields::covers(&self.ignored, &["data", key])
+        })
+        .collect()
+    }
+}
+
+/// The merge patch that takes the reference to one owner off an object.
+pub fn without_owner(object: &Value, uid: &str) -> Value {
+    let others =
+        items(&object["metadata"]["ownerReferences"]).iter().filter(|owner| owner["uid"] != uid);
+    let others: Vec<_> = others.collect();
+    json!({"metadata": {"ownerReferences": (!others.is_empty()).then_some(others)}})
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::build::tests::instance;
+    use crate::live::SecretData;
+
+    fn desired(mut object: Value) -> Desired {
+        object["metadata"] = json!({"namespace": "ns", "name": "a"});
+        Desired::new(object, true, &instance(json!({}))).unwrap()
+    }
+
+    #[test]
+    fn a_digest_does_not_depend_on_a_secrets_data() {
+        let digest = |rendered: &str, stored: &str| {
+            let secret = |text: &str| {
+                desired(json!({"apiVersion": "v1", "kind": "Secret", "stringData": {"pin": text}}))
+            };
+            let hash = data_hash(secret(stored).object(), &[], |_| true);
+            let live = Live {
+                secret: Some(SecretData { hash, ..SecretData::default() }),
+                ..Live::default()
+            };
+            secret(rendered).digest(&instance(json!({})), "1", Terms::default(), &live)
+        };
+        assert_eq!(digest("1", "1"), digest("2", "2"));
+        assert_eq!(digest("1", "2"), digest("3", "4"));
+        assert_ne!(digest("1", "1"), digest("1", "2"));
+    }
+
+    #[test]
+    fn an_autoscalers_count_is_no_drift() {
+        let deployment = desired(
+            json!({"apiVersion": "apps/v1", "kind": "Deployment", "spec": {"replicas": 1}}),
+        );
+        let digest = |replicas, autoscaled| {
+            let live = Live { replicas: Some(replicas), ..Live::default() };
+            let terms = Terms {
+                autoscaled: autoscaled && deployment.competes_for_replicas(&live),
+                kept: false,
+            };
+            deployment.digest(&instance(json!({})), "1", terms, &live)
+        };
+        assert_eq!(digest(5, true), digest(1, false));
+        assert_ne!(digest(5, false), digest(1, false));
+        assert_ne!(digest(0, true), digest(1, false));
+    }
+}
