@@ -1,0 +1,194 @@
+//! `--helm-install`, with the real `helm` and two small charts of our own that stand in for Fleet's.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use axum::Router;
+use axum::http::{StatusCode, Uri};
+use flotilla_test_kit::{Launch, Server, Tool, workspace};
+
+use crate::support::*;
+
+const TEMPLATE: &str = r#"apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: {{ .Chart.Name }}
+data:
+  version: {{ .Chart.AppVersion | quote }}
+  values: {{ toJson .Values | quote }}
+"#;
+
+/// A chart repository on loopback.
+struct Repository {
+    folder: PathBuf,
+    server: Server,
+    _scratch: Box<dyn AsRef<Path>>,
+}
+
+impl Repository {
+    fn start() -> Self {
+        let scratch = flotilla_test_kit::scratch_dir();
+        let (folder, served) = (scratch.path().to_owned(), scratch.path().to_owned());
+        let file = move |uri: Uri| {
+            let name = uri.path().rsplit('/').next().unwrap_or_default();
+            std::future::ready(std::fs::read(served.join(name)).map_err(|_| StatusCode::NOT_FOUND))
+        };
+        Self {
+            folder,
+            server: Server::http(Router::new().fallback(file)),
+            _scratch: Box::new(scratch),
+        }
+    }
+
+    fn helm(&self) -> Command {
+        let mut command = Tool::Helm.command();
+        command.env_clear().env("HOME", &self.folder).current_dir(&self.folder);
+        command
+    }
+
+    fn publish(&self, charts: &[&str], version: &str, template: &str) {
+        for name in charts {
+            let source = self.folder.join(name);
+            std::fs::create_dir_all(source.join("templates")).unwrap();
+            let chart = json!({"apiVersion": "v2", "name": name, "version": version, "appVersion": version});
+            std::fs::write(source.join("Chart.yaml"), chart.to_string()).unwrap();
+            std::fs::write(source.join("templates/map.yaml"), template).unwrap();
+        }
+        run(self.helm().arg("package").args(charts.iter().map(|name| format!("./{name}"))));
+        run(self.helm().args(["repo", "index", "."]));
+    }
+}
+
+fn run(command: &mut Command) {
+    let output = command.output().unwrap();
+    assert!(output.status.success(), "{}", String::from_utf8_lossy(&output.stderr));
+}
+
+fn installer<'a>(plane: &'a ControlPlane, repository: &str) -> Launch<'a> {
+    plane.apply(workspace::read("deploy/fleet-sync-controller/helm-install/rbac.yaml"));
+    launch(plane)
+        .args(["--helm-install", "--helm-repo-url", repository])
+        .account("caapf-system/caapf-helm-manager")
+        .env("PATH", Tool::Helm.path().parent().unwrap())
+}
+
+/// Waits until Helm has dealt with the config's present generation, and returns the `fleet` release's values.
+#[track_caller]
+fn wait_installed(plane: &ControlPlane, version: &str) -> Value {
+    wait_for(plane, CONFIG, CONFIG_NAME, "/status/installedVersion", json!(version));
+    plane.wait_reason(CONFIG, CONFIG_NAME, "Installed", "Installed");
+    let map = plane.object("ConfigMap", "cattle-fleet-system/fleet");
+    assert_eq!(map["data"]["version"], version);
+    serde_json::from_str(map["data"]["values"].as_str().unwrap()).unwrap()
+}
+
+fn values(bootstrap: bool, oci_storage: &str, helm_ops: &str) -> Value {
+    let env = json!([{"name": "EXPERIMENTAL_OCI_STORAGE", "value": oci_storage}, {"name": "EXPERIMENTAL_HELM_OPS", "value": helm_ops}]);
+    json!({"bootstrap": {"enabled": bootstrap}, "extraEnv": env})
+}
+
+fn revisions(plane: &ControlPlane) -> usize {
+    plane.list_labelled("Secret", "owner=helm").len()
+}
+
+#[test]
+fn fleet_is_installed_reconfigured_and_upgraded() {
+    let (plane, repository) = (plane(), Repository::start());
+    repository.publish(&["fleet-crd", "fleet"], "0.1.0", TEMPLATE);
+    repository.publish(&["fleet-crd"], "0.2.0", TEMPLATE);
+    configure(&plane, json!({"install": {"version": "v0.1.0"}}));
+    add_cluster(&plane, "team/a", "");
+    let mut helm = installer(&plane, &repository.server.url())
+        .args(["--leader-elect", "--helm-check-interval=1s"])
+        .start();
+    assert_eq!(wait_installed(&plane, "0.1.0"), values(false, "true", "true"));
+    assert_eq!(
+        plane.object("ConfigMap", "cattle-fleet-system/fleet-crd")["data"]["version"],
+        "0.1.0"
+    );
+    assert!(plane.get("Lease", "caapf-system/fleet-sync-controller-helm").is_some());
+    assert!(ids(&plane, FLEET_CLUSTER).is_empty(), "this process does nothing else");
+    assert_restart_writes_nothing(&mut helm);
+
+    let gates = json!({"experimentalOciStorage": true, "experimentalHelmOps": false});
+    let config = json!({"featureGates": gates, "bootstrapLocalCluster": true});
+    configure(&plane, json!({"install": {"followLatest": false}, "config": config}));
+    assert_eq!(wait_installed(&plane, "0.1.0"), values(true, "true", "false"));
+    assert_eq!(revisions(&plane), 3, "only fleet needed an upgrade");
+
+    configure(&plane, json!({"install": {"followLatest": true}, "config": config}));
+    wait_for(&plane, "ConfigMap", "cattle-fleet-system/fleet-crd", "/data/version", json!("0.2.0"));
+    wait_installed(&plane, "0.1.0");
+    repository.publish(&["fleet"], "0.2.0", TEMPLATE);
+    assert_eq!(wait_installed(&plane, "0.2.0"), values(true, "true", "false"));
+    assert_eq!(revisions(&plane), 5);
+    assert!(helm.terminate().success());
+}
+
+#[test]
+fn a_failure_is_reported_and_retried() {
+    let (plane, repository) = (plane(), Repository::start());
+    let _main = launch(&plane).start();
+    let helm = installer(&plane, &repository.server.url()).start();
+    let elsewhere = json!({"experimentalOciStorage": true, "experimentalHelmOps": true, "configMap": {"ref": {"namespace": "team", "name": "v"}}});
+    configure(
+        &plane,
+        json!({"install": {"followLatest": true}, "config": {"featureGates": elsewhere}}),
+    );
+    helm.settle();
+    assert!(
+        helm.requests().writes().is_empty(),
+        "with chart values in a ConfigMap, helm is not run"
+    );
+
+    configure(&plane, json!({"install": {"followLatest": true}}));
+    let config = wait_not_ready(&plane, "HelmFailed", "helm repo add failed");
+    assert_eq!(condition(&config, "RepoAdd")["status"], "False");
+
+    let poke = |value: &str| {
+        plane.patch(
+            CONFIG,
+            CONFIG_NAME,
+            json!({"metadata": {"annotations": {"flotilla.dev/reconcile-at": value}}}),
+        )
+    };
+    repository.publish(&["fleet-crd"], "0.1.0", TEMPLATE);
+    poke("1");
+    wait_not_ready(&plane, "HelmFailed", "has no chart fleet");
+    repository.publish(&["fleet"], "0.1.0", r#"{{ fail "a broken chart" }}"#);
+    poke("2");
+    let config = wait_not_ready(&plane, "HelmFailed", "a broken chart");
+    assert_eq!(
+        (&condition(&config, "Installed")["status"], &config["status"]["installedVersion"]),
+        (&json!("False"), &Value::Null)
+    );
+
+    repository.publish(&["fleet"], "0.1.1", TEMPLATE);
+    wait_installed(&plane, "0.1.1");
+    let config = plane.wait_ready(CONFIG, CONFIG_NAME);
+    let conditions = &config["status"]["conditions"];
+    assert_eq!(
+        names_in(conditions, "type"),
+        ["Installed", "Ready", "RepoAdd", "RepoUpdate"].into()
+    );
+    assert_eq!(names_in(conditions, "reason"), names_in(conditions, "type"));
+}
+
+#[test]
+fn a_run_that_hangs_or_cannot_start_is_a_failure() {
+    let plane = plane();
+    let silent = Server::http(Router::new().fallback(std::future::pending::<()>));
+    configure(&plane, json!({}));
+    let says = |text: &str| {
+        plane.wait(CONFIG, CONFIG_NAME, text, |config| {
+            condition(config, "RepoAdd")["message"]
+                .as_str()
+                .is_some_and(|message| message.contains(text))
+        })
+    };
+    let helm = installer(&plane, &silent.url()).arg("--helm-timeout=500ms").start();
+    says("did not finish within");
+    assert!(helm.terminate().success());
+    let _helm = installer(&plane, &silent.url()).env("PATH", plane.dir()).start();
+    says("is helm in PATH?");
+}
