@@ -90,51 +90,56 @@ impl Applier {
         instance: &Instance,
         status: &mut Status,
     ) -> Result<Done, Failure> {
-        let context = &*self.0;
-        let prepared = context.templates.of(pass, instance)?;
-        let is_news = note_template(pass, instance, &prepared.template, status);
-        copy_type_label(pass, instance, &prepared.template, status).await?;
+        let prepared = self.0.templates.of(pass, instance)?;
+        let mut unmatched = Vec::new();
+        let work = async {
+            copy_type_label(pass, instance, &prepared.template, status).await?;
+            let domain = &self.0.args.workspace_urlbase_domain;
+            let mut built =
+                self.0.templates.build(pass, prepared.clone(), instance, domain).await?;
+            unmatched = std::mem::take(&mut built.unmatched);
+            status.template_objects_count = i64::try_from(built.objects.len()).ok();
+            status.defaulted_vars.retain(|name, _| built.defaulted.contains_key(name));
 
-        let domain = &context.args.workspace_urlbase_domain;
-        let built = context.templates.build(pass, prepared, instance, domain).await?;
-        status.template_objects_count = i64::try_from(built.objects.len()).ok();
-        status.defaulted_vars.retain(|name, _| built.defaulted.contains_key(name));
-        if is_news && !built.unmatched.is_empty() {
-            let regarding = status.kind().reference(status.metadata());
-            pass.event(Event::warning(
-                regarding,
-                reason::OVERRIDE_UNMATCHED,
-                built.unmatched.join("; "),
-            ));
+            let children =
+                Children::new(pass, instance, self.0.args.default_service_account.as_deref())?;
+            let revision = &prepared.template.metadata.resource_version;
+            Sync::new(&self.0, children, instance, revision, status, built.defaulted)
+                .run(built.objects)
+                .await
+        };
+        let outcome = work.await;
+        // The template's revision is stored only together with the `Ready` that speaks of it.
+        if outcome.as_ref().err().is_none_or(|failure| pass.should_report(failure)) {
+            note_template(pass, instance, &prepared.template, &unmatched, status);
         }
-
-        let children =
-            Children::new(pass, instance, context.args.default_service_account.as_deref())?;
-        Sync::new(context, children, instance, status, built.defaulted).run(built.objects).await
+        outcome
     }
 }
 
-/// Records which template was read, and tells whether it or the spec is new since the stored status.
+/// Records which template was read, and raises the Events that are due once for each revision.
 fn note_template(
     pass: &Pass,
     instance: &Instance,
     template: &Template,
+    unmatched: &[String],
     status: &mut Status,
-) -> bool {
+) {
     let (name, revision) = (&template.metadata.name, &template.metadata.resource_version);
+    let regarding = || status.kind().reference(status.metadata());
     let has_changed = status.template_resource_version != *revision;
     if has_changed && status.template_name == *name && !status.template_resource_version.is_empty()
     {
         let note = format!("{} {name} is updated", instance.scope().template_kind());
-        pass.event(Event::normal(
-            status.kind().reference(status.metadata()),
-            reason::TEMPLATE_UPDATED,
-            note,
-        ));
+        pass.event(Event::normal(regarding(), reason::TEMPLATE_UPDATED, note));
+    }
+    if !unmatched.is_empty()
+        && (has_changed || status.observed_generation != Some(instance.metadata.generation))
+    {
+        pass.event(Event::warning(regarding(), reason::OVERRIDE_UNMATCHED, unmatched.join("; ")));
     }
     status.template_name.clone_from(name);
     status.template_resource_version.clone_from(revision);
-    has_changed || status.observed_generation != Some(instance.metadata.generation)
 }
 
 async fn copy_type_label(

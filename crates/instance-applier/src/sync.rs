@@ -66,6 +66,7 @@ pub struct Sync<'a> {
     pass: &'a Pass,
     children: Children<'a>,
     instance: &'a Instance,
+    template_revision: &'a str,
     status: &'a mut StatusOf<InstanceStatus>,
     /// The defaults that the build used. They are pinned once the server has accepted the objects.
     defaulted: BTreeMap<String, String>,
@@ -81,6 +82,7 @@ impl<'a> Sync<'a> {
         context: &'a Context,
         children: Children<'a>,
         instance: &'a Instance,
+        template_revision: &'a str,
         status: &'a mut StatusOf<InstanceStatus>,
         defaulted: BTreeMap<String, String>,
     ) -> Self {
@@ -90,6 +92,7 @@ impl<'a> Sync<'a> {
             pass,
             children,
             instance,
+            template_revision,
             status,
             defaulted,
             inventory,
@@ -145,7 +148,7 @@ impl<'a> Sync<'a> {
     }
 
     fn digest(&self, step: &Step, live: &Live) -> String {
-        step.desired.digest(self.instance, &self.status.template_resource_version, step.terms, live)
+        step.desired.digest(self.instance, self.template_revision, step.terms, live)
     }
 
     /// Records that `live` is the step's object as rendered.

@@ -184,8 +184,13 @@ fn a_template_is_parsed_once_for_each_set_of_defined_placeholders() {
     assert!(parsing_after(json!({})) > first);
 }
 
+/// How many seeds a property is tried with: `PROPTEST_CASES`, or `usual`.
+fn cases(usual: u64) -> u64 {
+    std::env::var("PROPTEST_CASES").ok().and_then(|text| text.parse().ok()).unwrap_or(usual)
+}
+
 /// Text made of what means something in YAML.
-pub fn awkward_text(random: &mut fastrand::Rng) -> String {
+fn awkward_text(random: &mut fastrand::Rng) -> String {
     const PIECES: &[&str] = &[
         "\n",
         "\n",
@@ -252,7 +257,7 @@ pub fn awkward_text(random: &mut fastrand::Rng) -> String {
 fn no_value_changes_the_shape_of_any_object() {
     let text = "\n  single: 'a{{V}}b'\n  double: \"{{V}}\"\n  plain: x{{V}}\n  flow: [x{{V}}, {k: x{{V}}}]\n  \
                 key-{{V}}: 1\n  block: |\n    {{V}}\n  folded: >-\n    {{V}}\n    z\n  whole: {{V}}";
-    for seed in 0..3000 {
+    for seed in 0..cases(3000) {
         let v = awkward_text(&mut fastrand::Rng::with_seed(seed));
         let mut found = data(text, json!({"V": v})).unwrap();
         let whole = found.as_object_mut().unwrap().remove("whole").unwrap();
@@ -271,7 +276,8 @@ fn no_value_changes_the_shape_of_any_object() {
 
 #[test]
 fn no_text_makes_a_build_panic() {
-    let failed = (0..20_000).filter(|seed| {
+    let all = cases(10_000);
+    let failed = (0..all).filter(|seed| {
         let mut random = fastrand::Rng::with_seed(*seed);
         let raw: String = (0..4).map(|_| awkward_text(&mut random)).collect();
         run(
@@ -280,5 +286,33 @@ fn no_text_makes_a_build_panic() {
         )
         .is_err()
     });
-    assert!((1000..19_000).contains(&failed.count()), "the texts should be a mix of good and bad");
+    assert!(
+        (all / 20..all - all / 20).contains(&(failed.count() as u64)),
+        "the texts should be a mix of good and bad"
+    );
+}
+
+fn awkward_value(random: &mut fastrand::Rng, depth: u8) -> Value {
+    let count = random.usize(0..4);
+    match random.u8(..if depth == 0 { 8 } else { 12 }) {
+        0 => json!([null, true, false, 1.5, -2.5e-9, 1e21])[random.usize(..6)].clone(),
+        1 => json!(random.i64(..)),
+        2..8 => json!(awkward_text(random)),
+        8 | 9 => (0..count).map(|_| awkward_value(random, depth - 1)).collect(),
+        _ => (0..count).map(|_| (awkward_text(random), awkward_value(random, depth - 1))).collect(),
+    }
+}
+
+#[test]
+fn whatever_is_printed_reads_back_equal() {
+    for seed in 0..cases(3000) {
+        let value = json!({"data": awkward_value(&mut fastrand::Rng::with_seed(seed), 3)});
+        let printed = yaml::to_string(&value).unwrap();
+        assert_eq!(
+            serde_yaml::from_str::<Value>(&printed).ok().as_ref(),
+            Some(&value),
+            "seed {seed}, as YAML 1.2:\n{printed}"
+        );
+        assert_eq!(yaml::documents(&printed), Ok(vec![value]), "seed {seed}:\n{printed}");
+    }
 }

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use flotilla_api_types::condition::READY;
 use flotilla_api_types::cosmo;
 use flotilla_controller_kit::{ApiError, Failure, Write, backoff};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::{Action, State, Step, Sync, order, progressing};
 use crate::controller::reason;
@@ -172,7 +172,7 @@ impl Sync<'_> {
         let stuck = self.stuck_owner(step).zip(whole.as_ref());
         let mut tidy = stuck.map(|(uid, whole)| without_owner(whole, uid));
         for key in step.desired.dropped_keys(&live) {
-            json_patch::merge(tidy.get_or_insert_default(), &json!({"data": {key: null}}));
+            tidy.get_or_insert_default()["data"][key] = Value::Null;
         }
         let changes = if self.pass.kit().is_shadow() {
             let cached = || async {

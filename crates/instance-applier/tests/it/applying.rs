@@ -1,0 +1,251 @@
+//! The main path: apply, repair, health, and what each costs.
+
+use flotilla_api_types::cosmo;
+use flotilla_test_kit::condition;
+use serde_json::json;
+
+use crate::support::*;
+
+#[test]
+fn the_example_is_applied_and_reports_its_health() {
+    let world = World::new();
+    let controller = world.launch().start();
+    world.apply_example("instance-applier/instance.yaml");
+    world.wait_reason("Instance", "shop/front", "Ready", "TemplateNotFound");
+    world.wait_event("shop/front", "TemplateNotFound");
+    world.apply_example("instance-applier/template.yaml");
+    let waiting = world.wait_reason("Instance", "shop/front", "Ready", "Progressing");
+    assert_has(&message(&waiting), &["Deployment shop/front-web"]);
+    assert_eq!(inventory(&waiting), ["front-web", "front-page", "front-web"]);
+    assert_eq!(waiting["status"]["defaultedVars"], json!({"IMAGE": "nginx:1.29"}));
+    assert_eq!(
+        (&waiting["status"]["templateObjectsCount"], &waiting["status"]["lastAppliedObjectsCount"]),
+        (&json!(3), &json!(3))
+    );
+    assert_has(
+        &text(&world.wait_event("shop/front", "Synced")["note"]),
+        &["ConfigMap front-page created", "Service front-web created"],
+    );
+
+    let page = world.object("ConfigMap", "shop/front-page");
+    assert_eq!(page["data"]["index.html"], "<h1>Café \"Zoë\": open # late</h1>\n");
+    assert_eq!(
+        page["metadata"]["labels"],
+        json!({cosmo::INSTANCE_LABEL: "front", cosmo::TEMPLATE_LABEL: "website"})
+    );
+    assert_eq!(page["metadata"]["managedFields"][0]["manager"], cosmo::FIELD_MANAGER);
+    let owner = json!({"apiVersion": cosmo::API_VERSION, "kind": "Instance", "name": "front", "uid": waiting["metadata"]["uid"],
+                       "controller": true, "blockOwnerDeletion": true});
+    assert_eq!(page["metadata"]["ownerReferences"], json!([owner]));
+    let entry = &waiting["status"]["lastApplied"][1];
+    assert!(
+        ["uid", "resourceVersion", "creationTimestamp"]
+            .iter()
+            .all(|field| entry[field] == page["metadata"][field]),
+        "{entry}"
+    );
+    assert_eq!(world.object("Service", "shop/front-web")["spec"]["sessionAffinity"], "ClientIP");
+
+    let rolled_out = json!({"observedGeneration": 1, "replicas": 2, "updatedReplicas": 2, "readyReplicas": 2, "availableReplicas": 2});
+    let requests = controller.requests_during(|| {
+        world.patch_status("Deployment", "shop/front-web", rolled_out);
+        assert_eq!(
+            condition(&world.wait_ready("Instance", "shop/front"), "Ready")["reason"],
+            "Synced"
+        );
+    });
+    assert_eq!(requests.work().len(), 1, "{requests}");
+    let late =
+        json!([{"type": "Progressing", "status": "False", "reason": "ProgressDeadlineExceeded"}]);
+    world.patch_status("Deployment", "shop/front-web", json!({"conditions": late}));
+    world.wait_reason("Instance", "shop/front", "Ready", "Unhealthy");
+    controller.assert_quiet();
+}
+
+#[test]
+fn cost_follows_change() {
+    const SIZE: usize = 12;
+    let world = World::new();
+    world.template(&five());
+    world.apply_many(&(0..SIZE).map(|n| instance(&format!("i{n}"), json!({}))).collect::<Vec<_>>());
+    let mut controller = world.launch().arg("--resync=1s").start();
+    let all_synced = || (0..SIZE).for_each(|n| drop(world.reason(&format!("i{n}"), "Synced")));
+    all_synced();
+    controller.settle();
+    let requests = controller.requests();
+    assert_eq!(
+        requests.writes().len(),
+        SIZE * 13,
+        "5 dry runs, 5 applies, 2 statuses and an Event each: {:?}",
+        requests.by_resource()
+    );
+    assert!(requests.len() <= SIZE * 13 + 30, "{:?}", requests.by_resource());
+    let unfiltered =
+        requests.only(|request| request.verb == "watch" && !request.uri.contains("labelSelector"));
+    assert_eq!(unfiltered.count("*", "secrets") + unfiltered.count("*", "configmaps"), 0);
+    assert_eq!(requests.count("watch", "secrets"), 1);
+
+    controller.assert_quiet_for(std::time::Duration::from_millis(1300));
+    let restart = controller.requests_of_restart();
+    assert!(
+        restart.writes().is_empty() && restart.iter().all(|request| request.name.is_empty()),
+        "{restart}"
+    );
+
+    let mut edited = five();
+    edited[2] = map("settings", "2");
+    let requests = controller.requests_during(|| {
+        world.template(&edited);
+        (0..SIZE).for_each(|n| {
+            drop(world.wait("ConfigMap", &format!("ns/i{n}-settings"), "edited", |map| {
+                map["data"]["key"] == "2"
+            }))
+        });
+    });
+    let wanted = json!({"patch configmaps": SIZE, "patch configmaps (dry run)": SIZE, "patch instances/status": SIZE, "create events": 2 * SIZE});
+    assert_eq!(json!(requests.work().by_resource()), wanted);
+    world.wait_event("ns/i0", "TemplateUpdated");
+    assert_eq!(
+        world.wait_event("ns/i0", "Synced")["note"],
+        "ConfigMap i0-settings is not desired state, synced"
+    );
+}
+
+#[test]
+fn drift_is_repaired_and_other_managers_fields_stay() {
+    let world = World::new();
+    let controller = world.launch().start();
+    world.apply(instance("i", json!({})));
+    world.revise(&five(), "Synced");
+
+    let requests = controller.requests_during(|| {
+        world.patch(
+            "ConfigMap",
+            "ns/i-settings",
+            json!({"data": {"theirs": "x"}, "metadata": {"labels": {"team": "a"}}}),
+        );
+        world.patch("Secret", "ns/i-login", json!({"stringData": {"theirs": "x"}}));
+        let sidecar = json!({"name": "sidecar", "image": "proxy:1"});
+        world.json_patch(
+            "Deployment",
+            "ns/i-web",
+            json!([{"op": "add", "path": "/spec/template/spec/containers/0", "value": sidecar}]),
+        );
+    });
+    assert!(requests.is_empty(), "{requests}");
+
+    for (kind, id, edit, pointer) in [
+        ("ConfigMap", "ns/i-settings", json!({"data": {"key": "edited"}}), "/data"),
+        ("ConfigMap", "ns/i-settings", json!({"data": {"key": null}}), "/data"),
+        (
+            "ConfigMap",
+            "ns/i-settings",
+            json!({"metadata": {"labels": {cosmo::INSTANCE_LABEL: null}}}),
+            "/metadata/labels",
+        ),
+        (
+            "ConfigMap",
+            "ns/i-settings",
+            json!({"metadata": {"ownerReferences": null}}),
+            "/metadata/ownerReferences",
+        ),
+        (
+            "ConfigMap",
+            "ns/i-settings",
+            annotated(json!({"data": {"key": "hidden"}}), cosmo::IGNORE_FIELDS, "/data"),
+            "/data",
+        ),
+        ("Secret", "ns/i-login", json!({"stringData": {"password": "guess"}}), "/data"),
+        ("Deployment", "ns/i-web", json!({"spec": {"replicas": 3}}), "/spec"),
+        ("Service", "ns/i-web", json!({"spec": {"selector": {"more": "x"}}}), "/spec"),
+    ] {
+        let before = world.object(kind, id);
+        assert_ne!(world.patch(kind, id, edit).pointer(pointer), before.pointer(pointer));
+        world.wait(kind, id, "repaired", |now| now.pointer(pointer) == before.pointer(pointer));
+    }
+
+    let requests = controller.requests_during(|| {
+        world.delete("ServiceAccount", "ns/i-web");
+        world.wait_exists("ServiceAccount", "ns/i-web");
+    });
+    assert_eq!(
+        requests.work().len(),
+        5,
+        "a dry run, its entry, the object, the status and an Event: {requests}"
+    );
+
+    let mut fewer = five();
+    fewer[2] = object("v1", "ConfigMap", "settings", json!({}));
+    fewer[3]["stringData"] = json!({"password": "new"});
+    world.revise(&fewer, "Synced");
+    assert_eq!(world.object("ConfigMap", "ns/i-settings")["data"], json!({"theirs": "x"}));
+    assert_eq!(
+        world.object("Secret", "ns/i-login")["data"],
+        json!({"password": "bmV3", "theirs": "eA=="})
+    );
+    controller.assert_quiet();
+}
+
+#[test]
+fn defaults_are_pinned_and_the_type_label_is_copied() {
+    let world = World::new();
+    let _controller = world.launch().arg("--workspace-urlbase-domain=shop.test").start();
+    let set_default = |default: &str| {
+        let more = json!({"metadata": {"labels": {cosmo::TYPE_LABEL: "addon"}}, "spec": {"requiredVars": [{"var": "{{V}}", "default": default}]}});
+        world.apply(with(template("Template", "t", &stream(&[map("a", "{{V}} {{DOMAIN}}")])), more))
+            ["metadata"]["resourceVersion"]
+            .clone()
+    };
+    let value =
+        |name: &str| text(&world.object("ConfigMap", &format!("ns/{name}-a"))["data"]["key"]);
+    set_default("first");
+    let unmatched =
+        json!({"target": {"apiVersion": "v1", "kind": "ConfigMap", "name": "typo"}, "patch": "[]"});
+    world.apply(instance("i", json!({"override": {"patchesJson6902": [unmatched]}})));
+    let stored = world.wait_ready("Instance", "ns/i");
+    assert_eq!(
+        (&stored["metadata"]["labels"][cosmo::TYPE_LABEL], &stored["metadata"]["generation"]),
+        (&json!("addon"), &json!(1))
+    );
+    assert_has(&text(&world.wait_event("ns/i", "OverrideUnmatched")["note"]), &["typo"]);
+
+    let revision = set_default("second");
+    world.wait("Instance", "ns/i", "the edit", |instance| {
+        instance["status"]["templateResourceVersion"] == revision
+    });
+    world.apply(instance("j", json!({})));
+    world.reason("j", "Synced");
+    assert_eq!([value("i"), value("j")], ["first shop.test", "second shop.test"]);
+
+    world.apply(instance("i", json!({"vars": {"V": "given"}})));
+    assert!(world.wait_ready("Instance", "ns/i")["status"]["defaultedVars"].is_null());
+    world.apply(instance("i", json!({})));
+    world.reason("i", "Synced");
+    assert_eq!(value("i"), "second shop.test");
+}
+
+#[test]
+fn a_suspended_or_paused_instance_changes_nothing_and_then_catches_up() {
+    let world = World::new();
+    let controller = world.launch().start();
+    world.apply(instance("i", json!({})));
+    let paused = annotated(instance("i", json!({})), "flotilla.dev/paused", "true");
+    for (stopped, reason) in
+        [(instance("i", json!({"suspend": true})), "Suspended"), (paused, "Paused")]
+    {
+        world.revise(&[map("a", "1"), map("b", "1")], "Synced");
+        world.apply(stopped);
+        assert_eq!(
+            condition(&world.wait_reason("Instance", "ns/i", "Ready", reason), "Ready")["status"],
+            "Unknown"
+        );
+        let requests = controller.requests_during(|| {
+            world.delete("ConfigMap", "ns/i-a");
+            world.template(&[map("a", "2"), map("c", "2")]);
+        });
+        assert!(requests.work().is_empty(), "{requests}");
+        world.apply(instance("i", json!({})));
+        world.reason("i", "Synced");
+        assert_eq!(world.names("ConfigMap"), ["i-a", "i-c"]);
+    }
+}

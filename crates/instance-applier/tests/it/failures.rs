@@ -1,0 +1,181 @@
+//! Bad input and refusals: the cause is named, and live objects stay as they were.
+
+use flotilla_api_types::cosmo;
+use flotilla_test_kit::{condition, eventually};
+use serde_json::json;
+
+use crate::support::*;
+
+#[test]
+fn a_failed_build_touches_nothing_and_quotes_no_secret() {
+    let world = World::new();
+    let controller =
+        world.launch().env("RUST_LOG", "instance_applier=debug,flotilla=debug").start();
+    world.apply(instance("i", json!({})));
+    let before = world.revise(&five(), "Synced");
+    controller.settle();
+    let writes = controller.requests().len();
+
+    let secret = "apiVersion: v1\nkind: Secret\nmetadata: {name: login}\n";
+    let level = |n: usize| format!("a{n}: &a{n} [{}]\n", vec![format!("*a{}", n - 1); 9].join(","));
+    let bomb = format!("{secret}a0: &a0 hunter2\n{}", (1..12).map(level).collect::<String>());
+    for (raw, required, reason, cause) in [
+        (format!("{secret}stringData:\n  password: \"hunter2"), json!([]), "BuildFailed", "line 5"),
+        (secret.to_owned(), json!([{"var": "SIZE"}]), "BuildFailed", "variable SIZE"),
+        (bomb, json!([]), "BuildFailed", "too large"),
+        (
+            format!("{secret}data: {}", "[".repeat(20_000)),
+            json!([]),
+            "BuildFailed",
+            "nested too deeply",
+        ),
+        ("# nothing\n".to_owned(), json!([]), "BuildFailed", "no object"),
+        (
+            format!("{secret}data: {{password: hunter2!}}"),
+            json!([]),
+            "SyncFailed",
+            "data.password is not base64",
+        ),
+        (format!("{secret}stringData: {{'bad key': hunter2}}"), json!([]), "SyncFailed", "bad key"),
+    ] {
+        world.apply(with(
+            template("Template", "t", &raw),
+            json!({"spec": {"requiredVars": required}}),
+        ));
+        let now =
+            world.wait("Instance", "ns/i", cause, |instance| message(instance).contains(cause));
+        assert_eq!(condition(&now, "Ready")["reason"], reason);
+        assert_eq!(now["status"]["lastApplied"], before["status"]["lastApplied"]);
+    }
+    world.revise(&five(), "Synced");
+    for (patch, cause) in [
+        (r#"[{"op": "replace", "path": "/kind", "value": "RoleBinding"}]"#, "may not change kind"),
+        (r#"[{"op": "replace", "path": "/absent/x", "value": "hunter2"}]"#, "does not fit"),
+    ] {
+        let target = json!({"apiVersion": "v1", "kind": "Secret", "name": "login"});
+        world.apply(instance(
+            "i",
+            json!({"override": {"patchesJson6902": [{"target": target, "patch": patch}]}}),
+        ));
+        assert_has(&world.reason("i", "BuildFailed"), &["Secret ns/i-login", cause]);
+    }
+    world.delete("Template", "t");
+    world.reason("i", "TemplateNotFound");
+    controller.assert_quiet();
+
+    assert_eq!(written(&controller.requests().after(writes)), [""; 0]);
+    world.wait_event("ns/i", "BuildFailed");
+    let said = format!(
+        "{}{}{}",
+        json!(world.events("ns/i")),
+        world.object("Instance", "ns/i")["status"],
+        controller.log()
+    );
+    assert!(!said.contains("hunter2") && !said.contains("aHVudGVyMg"), "{said}");
+}
+
+#[test]
+fn one_unfit_object_keeps_all_from_being_written() {
+    let world = World::new();
+    let controller = world.launch().start();
+    world.apply(instance("i", json!({})));
+    world.revise(&[map("a", "1"), map("b", "1")], "Synced");
+    for (unfit, causes) in [
+        (object("v1", "Namespace", "n", json!({})), ["Namespace i-n", "cluster-scoped"]),
+        (
+            object("nowhere.example.com/v1", "Gadget", "g", json!({})),
+            ["Gadget ns/i-g", "does not serve"],
+        ),
+        (
+            with(deployment("d", 1), json!({"spec": {"replicas": "1"}})),
+            ["Deployment ns/i-d", "replicas"],
+        ),
+        (
+            object("v1", "Service", "s", json!({"spec": {"ports": [{"port": 0}]}})),
+            ["Service ns/i-s", "port"],
+        ),
+    ] {
+        let failed = world.revise(&[map("a", "2"), map("c", "2"), unfit], "SyncFailed");
+        assert_has(&message(&failed), &causes);
+        assert_eq!(inventory(&failed), ["i-a", "i-b"]);
+    }
+    world.wait_event("ns/i", "SyncFailed");
+
+    world.apply(template(
+        "ClusterTemplate",
+        "t",
+        &stream(&[in_namespace(map("a", "1"), "ns"), map("b", "1")]),
+    ));
+    world.apply(cluster_instance("c", json!({})));
+    assert_has(
+        &message(&world.wait_reason("ClusterInstance", "c", "Ready", "SyncFailed")),
+        &["c-b", "metadata.namespace"],
+    );
+    assert_eq!(written(&controller.requests()), ["configmaps i-a", "configmaps i-b"]);
+}
+
+#[test]
+fn a_kind_that_the_role_lacks_gives_the_rule_to_add() {
+    let world = World::new();
+    let _controller = world.launch().start();
+    world.apply(instance("i", json!({})));
+    let failed = world.revise(
+        &[object("v1", "PodTemplate", "p", json!({"template": {"spec": pod_spec()}}))],
+        "SyncFailed",
+    );
+    let rule = r#"{apiGroups: [""], resources: ["podtemplates"], verbs: [get, list, watch, create, patch, delete]}"#;
+    assert_has(&message(&failed), &[rule, "flotilla.dev/aggregate-to-instance-applier"]);
+    grant(&world, "", &["podtemplates"]);
+    world.reason("i", "Synced");
+}
+
+#[test]
+fn an_immutable_field_replaces_an_object_only_if_that_is_asked_for_and_safe() {
+    let world = World::new();
+    let controller = world.launch().start();
+    world.apply(instance("i", json!({})));
+    let frozen = |value: &str| with(map("a", value), json!({"immutable": true}));
+    let replaceable = |value: &str| annotated(frozen(value), cosmo::UPDATE_POLICY, "recreate");
+    let uid = || world.object("ConfigMap", "ns/i-a")["metadata"]["uid"].clone();
+    world.revise(&[frozen("1")], "Synced");
+    let first = uid();
+
+    let also_invalid = with(replaceable("2"), json!({"data": {"bad key": "x"}}));
+    let kept = annotated(replaceable("2"), cosmo::DELETE_POLICY, "keep");
+    for (objects, cause) in [
+        (vec![frozen("2")], cosmo::UPDATE_POLICY),
+        (vec![also_invalid], "bad key"),
+        (vec![kept], "it is kept"),
+        (vec![replaceable("2"), object("v1", "Service", "s", json!({}))], "Service ns/i-s"),
+    ] {
+        assert_has(&message(&world.revise(&objects, "SyncFailed")), &[cause]);
+        assert_eq!(uid(), first);
+    }
+    let replaced = world.revise(&[replaceable("2")], "Synced");
+    assert!(uid() != first && replaced["status"]["lastApplied"][0]["uid"] == uid());
+
+    world.patch("ConfigMap", "ns/i-a", json!({"metadata": {"finalizers": ["example.com/hold"]}}));
+    assert_has(&message(&world.revise(&[replaceable("3")], "Progressing")), &["recreated"]);
+    controller.assert_quiet();
+    world.patch("ConfigMap", "ns/i-a", json!({"metadata": {"finalizers": null}}));
+    world.wait("ConfigMap", "ns/i-a", "recreated", |map| map["data"]["key"] == "3");
+
+    let job = |image: &str| {
+        let pod =
+            json!({"restartPolicy": "Never", "containers": [{"name": "main", "image": image}]});
+        annotated(
+            object("batch/v1", "Job", "j", json!({"spec": {"template": {"spec": pod}}})),
+            cosmo::UPDATE_POLICY,
+            "recreate",
+        )
+    };
+    for image in ["app:1", "app:2"] {
+        world.template(&[job(image)]);
+        eventually("the Job's image", || match world.get("Job", "ns/i-j") {
+            Some(job) if job["spec"]["template"]["spec"]["containers"][0]["image"] == image => {
+                Ok(())
+            }
+            _ => Err(message(&world.object("Instance", "ns/i"))),
+        });
+    }
+}

@@ -1,0 +1,15 @@
+//! The real binary: `render` on files, and the controller on a real API server under its shipped roles.
+
+#![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
+
+mod applying;
+mod failures;
+mod holding;
+mod ordering;
+mod pruning;
+mod render;
+mod sharing;
+mod support;
+mod switching;
+mod tenants;
+mod walks;
