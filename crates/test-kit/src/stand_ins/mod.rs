@@ -1,4 +1,5 @@
 //! Servers that answer as the services that cannot run in a test do.
 
+pub mod kubelet;
 pub mod capi;
 pub mod rancher;
