@@ -1,3 +1,5 @@
 //! Places one provider in every namespace that needs it.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    provider_fanout_controller::run()
+}

@@ -4,8 +4,8 @@
 use std::collections::BTreeMap;
 
 use flotilla_api_types::bindy::{
-    Bind9ClusterSpec, Bind9InstanceSpec, ConfigMapRefs, Image, RndcKey, RndcSecretRef, Role, RoleConfig, ServerConfig,
-    ServiceConfig, Sidecar, Signing, Storage, Verbatim,
+    Bind9ClusterSpec, Bind9InstanceSpec, ConfigMapRefs, Image, RndcKey, RndcSecretRef, Role,
+    RoleConfig, ServerConfig, ServiceConfig, Sidecar, Signing, Storage, Verbatim,
 };
 use k8s_openapi::api::core::v1::{Volume, VolumeMount};
 
@@ -39,13 +39,24 @@ impl<'a> Layers<'a> {
         Self { instance: Some(instance), role: Some(instance.role), cluster }
     }
 
-    fn own<T>(self, name: &str, pick: impl FnOnce(&'a Bind9InstanceSpec) -> Option<&'a T>) -> Option<Field<'a, T>> {
+    fn own<T>(
+        self,
+        name: &str,
+        pick: impl FnOnce(&'a Bind9InstanceSpec) -> Option<&'a T>,
+    ) -> Option<Field<'a, T>> {
         Some(Field { value: pick(self.instance?)?, path: format!("spec.{name}") })
     }
 
-    fn shared<T>(self, name: &str, pick: impl FnOnce(&'a Bind9ClusterSpec) -> Option<&'a T>) -> Option<Field<'a, T>> {
+    fn shared<T>(
+        self,
+        name: &str,
+        pick: impl FnOnce(&'a Bind9ClusterSpec) -> Option<&'a T>,
+    ) -> Option<Field<'a, T>> {
         let value = pick(self.cluster?)?;
-        let holder = self.instance.map(|spec| format!("Bind9Cluster {} ", spec.cluster_ref)).unwrap_or_default();
+        let holder = self
+            .instance
+            .map(|spec| format!("Bind9Cluster {} ", spec.cluster_ref))
+            .unwrap_or_default();
         Some(Field { value, path: format!("{holder}spec.{name}") })
     }
 
@@ -118,7 +129,8 @@ impl<'a> Layers<'a> {
 
     pub fn sidecar(self) -> Option<Field<'a, Sidecar>> {
         let name = "bindcarConfig";
-        self.own(name, |i| i.bindcar_config.as_ref()).or_else(|| self.option(name, |c| c.bindcar_config.as_ref()))
+        self.own(name, |i| i.bindcar_config.as_ref())
+            .or_else(|| self.option(name, |c| c.bindcar_config.as_ref()))
     }
 
     pub fn allow_transfer(self) -> Option<Field<'a, Vec<String>>> {
@@ -131,23 +143,40 @@ impl<'a> Layers<'a> {
     pub fn key(self) -> Option<KeyField<'a>> {
         let (key, secret_ref) = ("rndcKey", "rndcSecretRef");
         (self.own(key, |i| i.rndc_key.as_ref()).map(KeyField::Key))
-            .or_else(|| self.own(secret_ref, |i| i.rndc_secret_ref.as_ref()).map(KeyField::SecretRef))
-            .or_else(|| self.in_config(secret_ref, |c| c.rndc_secret_ref.as_ref()).map(KeyField::SecretRef))
+            .or_else(|| {
+                self.own(secret_ref, |i| i.rndc_secret_ref.as_ref()).map(KeyField::SecretRef)
+            })
+            .or_else(|| {
+                self.in_config(secret_ref, |c| c.rndc_secret_ref.as_ref()).map(KeyField::SecretRef)
+            })
             .or_else(|| self.of_role(key, |r| r.rndc_key.as_ref()).map(KeyField::Key))
-            .or_else(|| self.of_role(secret_ref, |r| r.rndc_secret_ref.as_ref()).map(KeyField::SecretRef))
-            .or_else(|| self.in_global(secret_ref, |c| c.rndc_secret_ref.as_ref()).map(KeyField::SecretRef))
+            .or_else(|| {
+                self.of_role(secret_ref, |r| r.rndc_secret_ref.as_ref()).map(KeyField::SecretRef)
+            })
+            .or_else(|| {
+                self.in_global(secret_ref, |c| c.rndc_secret_ref.as_ref()).map(KeyField::SecretRef)
+            })
     }
 
     /// The fields that are set or inherited, but not acted on.
     pub fn ignored(self) -> Vec<String> {
         let mut paths = Vec::new();
-        let servers = self.own("primaryServers", |i| i.primary_servers.as_ref().filter(|list| !list.is_empty()));
-        let refs = self.shared("rndcSecretRefs", |c| c.rndc_secret_refs.as_ref().filter(|list| !list.is_empty()));
-        paths.extend(servers.map(|field| field.path).into_iter().chain(refs.map(|field| field.path)));
+        let servers = self
+            .own("primaryServers", |i| i.primary_servers.as_ref().filter(|list| !list.is_empty()));
+        let refs = self.shared("rndcSecretRefs", |c| {
+            c.rndc_secret_refs.as_ref().filter(|list| !list.is_empty())
+        });
+        paths.extend(
+            servers.map(|field| field.path).into_iter().chain(refs.map(|field| field.path)),
+        );
         let mut add = |path: &str, fields: &[(&str, bool)]| {
-            paths.extend(fields.iter().filter(|(_, set)| *set).map(|(name, _)| format!("{path}.{name}")));
+            paths.extend(
+                fields.iter().filter(|(_, set)| *set).map(|(name, _)| format!("{path}.{name}")),
+            );
         };
-        if let Some(KeyField::Key(Field { value: RndcKey { secret: Some(secret), .. }, path })) = self.key() {
+        if let Some(KeyField::Key(Field { value: RndcKey { secret: Some(secret), .. }, path })) =
+            self.key()
+        {
             let fields = [
                 ("secret.metadata.labels", secret.metadata.labels.is_some()),
                 ("secret.metadata.annotations", secret.metadata.annotations.is_some()),
@@ -163,8 +192,14 @@ impl<'a> Layers<'a> {
             let fields = [
                 ("exportToSecret", signing.export_to_secret == Some(true)),
                 ("nsec3Salt", signing.nsec3_salt.is_some()),
-                ("keysFrom.persistentVolume", keys.is_some_and(|keys| keys.persistent_volume.is_some())),
-                ("keysFrom.secretRef.namespace", secret_ref.is_some_and(|secret| secret.namespace.is_some())),
+                (
+                    "keysFrom.persistentVolume",
+                    keys.is_some_and(|keys| keys.persistent_volume.is_some()),
+                ),
+                (
+                    "keysFrom.secretRef.namespace",
+                    secret_ref.is_some_and(|secret| secret.namespace.is_some()),
+                ),
             ];
             add(&path, &fields);
         }

@@ -1,8 +1,7 @@
 //! The labels, annotations and object names that bindy's objects are known by.
 
-pub const MANAGER: &str = "bindy-controller";
-/// What the API server calls a client that names no manager and sends no user agent, as bindy does.
-pub const FORMER_MANAGER: &str = "unknown";
+use flotilla_api_types::bindy::Role;
+use flotilla_controller_kit::selector::is_dns_label;
 
 pub const MANAGED_BY: &str = "bindy.firestoned.io/managed-by";
 pub const CLUSTER: &str = "bindy.firestoned.io/cluster";
@@ -20,37 +19,26 @@ pub const ACCEPT_ZONE_LOSS: &str = "fanout.flotilla.dev/accept-zone-loss";
 
 /// The ServiceAccount of every server pod in a namespace.
 pub const SERVICE_ACCOUNT: &str = "bind9";
-/// Our namespace when `POD_NAMESPACE` is unset.
-pub const DEFAULT_NAMESPACE: &str = "bindy-system";
 
 /// The ConfigMap of an instance, and the one that bindy shared among the instances of a cluster.
 pub fn config_map(parent: &str) -> String {
     format!("{parent}-config")
 }
 
-/// Whether `text` is an RFC 1123 label, as namespaces and volumes need.
-pub fn is_dns_label(text: &str) -> bool {
-    text.len() <= 63 && is_lower_word(text)
-}
-
 /// Whether `text` can name a Secret, ConfigMap or claim.
 pub fn is_object_name(text: &str) -> bool {
-    text.len() <= 253 && text.split('.').all(is_lower_word)
+    let inner = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
+    let is_word =
+        |word: &str| !word.is_empty() && word.trim_matches('-') == word && word.chars().all(inner);
+    text.len() <= 253 && text.split('.').all(is_word)
 }
 
-/// Whether `text` can be a label's value.
-pub fn is_label_value(text: &str) -> bool {
-    let inner = |c: char| "._-".contains(c);
-    text.len() <= 63 && text.trim_matches(inner) == text && text.chars().all(|c| c.is_ascii_alphanumeric() || inner(c))
+/// Whether `text` can name a Service, and so an instance.
+pub fn is_service_name(text: &str) -> bool {
+    is_dns_label(text) && text.starts_with(|c: char| c.is_ascii_lowercase())
 }
 
-/// Whether `text` can be the key of a label or an annotation.
-pub fn is_label_key(text: &str) -> bool {
-    let (prefix, name) = text.split_once('/').map_or((None, text), |(prefix, name)| (Some(prefix), name));
-    prefix.is_none_or(is_object_name) && !name.is_empty() && is_label_value(name)
-}
-
-fn is_lower_word(text: &str) -> bool {
-    let allowed = |c: char| c.is_ascii_lowercase() || c.is_ascii_digit() || c == '-';
-    !text.is_empty() && text.trim_matches('-') == text && text.chars().all(allowed)
+/// The name of a cluster's generated instance.
+pub fn generated(cluster: &str, role: Role, index: i32) -> String {
+    format!("{cluster}-{}-{index}", role.as_str())
 }

@@ -3,13 +3,15 @@
 use std::collections::BTreeMap;
 
 use flotilla_api_types::bindy::{
-    Bind9ClusterSpec, DEFAULT_BIND_VERSION, KeyAlgorithm, RndcSecretRef, Role, ServiceConfig, Sidecar, Verbatim,
+    Bind9ClusterSpec, DEFAULT_BIND_VERSION, KeyAlgorithm, RndcSecretRef, Role, ServiceConfig,
+    Sidecar, Verbatim,
 };
+use flotilla_controller_kit::selector::{is_label_key, is_label_value};
 use jiff::SignedDuration;
 use k8s_openapi::api::core::v1::{Volume, VolumeMount};
 
 use super::inherit::{Field, KeyField, Layers};
-use super::names::{is_label_key, is_label_value, is_object_name};
+use super::names::{self, is_object_name, is_service_name};
 use super::volumes::{self, Cache};
 use crate::named::address_list::Acls;
 use crate::named::conf::{Conf, DNS_PORT, NAMED_CONF, OPTIONS_FILE, RNDC_PORT, ZONES_FILE};
@@ -50,7 +52,10 @@ pub struct UserFile {
 pub enum KeySource {
     Generated(KeyPolicy),
     /// A user's Secret, and the field that names it.
-    Given { secret: String, field: String },
+    Given {
+        secret: String,
+        field: String,
+    },
 }
 
 /// How a generated key is kept.
@@ -74,7 +79,10 @@ impl KeySource {
 pub fn check_cluster(name: &str, spec: &Bind9ClusterSpec) -> Result<(), Invalid> {
     for role in [None, Some(Role::Primary), Some(Role::Secondary)] {
         let layers = Layers { instance: None, role, cluster: Some(spec) };
-        Settings::resolve(name, layers)?;
+        Settings::of(name, layers)?;
+        if let Some(role) = role.filter(|role| spec.replicas(*role) > 0) {
+            check_instance_name(&names::generated(name, role, spec.replicas(role) - 1))?;
+        }
         if let Some(Field { value, path }) = layers.role_labels() {
             check_keys(&path, value)?;
             if let Some(bad) = value.values().find(|value| !is_label_value(value)) {
@@ -88,6 +96,11 @@ pub fn check_cluster(name: &str, spec: &Bind9ClusterSpec) -> Result<(), Invalid>
 impl Settings {
     /// The settings of the instance called `name`, or the first field that cannot be used.
     pub fn resolve(name: &str, layers: Layers<'_>) -> Result<Self, Invalid> {
+        check_instance_name(name)?;
+        Self::of(name, layers)
+    }
+
+    fn of(name: &str, layers: Layers<'_>) -> Result<Self, Invalid> {
         let user_files = user_files(layers)?;
         let conf = conf(layers, user_files.iter().any(|user| user.file == ZONES_FILE))?;
         let (volumes, mounts) = volumes::extra(layers)?;
@@ -100,7 +113,9 @@ impl Settings {
         }
         let image = image.map(|field| field.value.clone()).unwrap_or_default();
         let service = layers.service();
-        if let Some(Field { value: ServiceConfig { annotations: Some(annotations), .. }, path }) = &service {
+        if let Some(Field { value: ServiceConfig { annotations: Some(annotations), .. }, path }) =
+            &service
+        {
             check_keys(&format!("{path}.annotations"), annotations)?;
         }
         Ok(Self {
@@ -120,14 +135,26 @@ impl Settings {
 }
 
 fn conf(layers: Layers<'_>, includes_zones: bool) -> Result<Conf, Invalid> {
-    let acls = layers.acls().map(|field| Acls::parse(&field.path, field.value)).transpose()?.unwrap_or_default();
+    let acls = layers
+        .acls()
+        .map(|field| Acls::parse(&field.path, field.value))
+        .transpose()?
+        .unwrap_or_default();
     let list = |field: Option<Field<'_, Vec<String>>>| {
-        field.filter(|field| !field.value.is_empty()).map(|field| acls.list(&field.path, field.value)).transpose()
+        field
+            .filter(|field| !field.value.is_empty())
+            .map(|field| acls.list(&field.path, field.value))
+            .transpose()
     };
     let mut forwarders = Vec::new();
     if let Some(Field { value, path }) = layers.option("forwarders", |c| c.forwarders.as_ref()) {
         for (i, text) in value.iter().enumerate() {
-            let invalid = |_| Invalid::new(format!("{path}[{i}]"), format!("{} is not a plain address", quoted(text)));
+            let invalid = |_| {
+                Invalid::new(
+                    format!("{path}[{i}]"),
+                    format!("{} is not a plain address", quoted(text)),
+                )
+            };
             forwarders.push(text.trim_matches(' ').parse().map_err(invalid)?);
         }
     }
@@ -142,7 +169,9 @@ fn conf(layers: Layers<'_>, includes_zones: bool) -> Result<Conf, Invalid> {
     Ok(Conf {
         listen_on: list(layers.option("listenOn", |c| c.listen_on.as_ref()))?,
         listen_on_v6: list(layers.option("listenOnV6", |c| c.listen_on_v6.as_ref()))?,
-        recursion: layers.option("recursion", |c| c.recursion.as_ref()).is_some_and(|field| *field.value),
+        recursion: layers
+            .option("recursion", |c| c.recursion.as_ref())
+            .is_some_and(|field| *field.value),
         forwarders,
         allow_query: list(layers.option("allowQuery", |c| c.allow_query.as_ref()))?,
         allow_transfer: list(layers.allow_transfer())?,
@@ -174,7 +203,9 @@ fn official_image(layers: Layers<'_>) -> Result<String, Invalid> {
     let mut version = DEFAULT_BIND_VERSION;
     if let Some(Field { value, path }) = layers.version() {
         // A tag, perhaps pinned with `@sha256:...`.
-        if value.is_empty() || !value.chars().all(|c| c.is_ascii_alphanumeric() || "._-@:".contains(c)) {
+        if value.is_empty()
+            || !value.chars().all(|c| c.is_ascii_alphanumeric() || "._-@:".contains(c))
+        {
             return Err(Invalid::new(path, format!("{} is not an image tag", quoted(value))));
         }
         version = value;
@@ -184,7 +215,8 @@ fn official_image(layers: Layers<'_>) -> Result<String, Invalid> {
 
 fn sidecar(Field { value, path }: Field<'_, Sidecar>) -> Result<Sidecar, Invalid> {
     check_container(&path, value.image.as_deref(), value.image_pull_policy.as_deref())?;
-    let free = |port: i32| u16::try_from(port).is_ok_and(|port| ![0, DNS_PORT, RNDC_PORT].contains(&port));
+    let free =
+        |port: i32| u16::try_from(port).is_ok_and(|port| ![0, DNS_PORT, RNDC_PORT].contains(&port));
     if !value.port.is_none_or(free) {
         let why = format!("must be from 1 to 65535, and neither {DNS_PORT} nor {RNDC_PORT}");
         return Err(Invalid::new(format!("{path}.port"), why));
@@ -198,8 +230,11 @@ fn key_source(name: &str, layers: Layers<'_>) -> Result<KeySource, Invalid> {
         check_object_name(format!("{field}.name"), &secret_ref.name)?;
         Ok(KeySource::Given { secret: secret_ref.name.clone(), field })
     };
-    let mut policy =
-        KeyPolicy { secret: format!("{name}-rndc-key"), algorithm: KeyAlgorithm::default(), rotate_after: None };
+    let mut policy = KeyPolicy {
+        secret: format!("{name}-rndc-key"),
+        algorithm: KeyAlgorithm::default(),
+        rotate_after: None,
+    };
     match layers.key() {
         None => {}
         Some(KeyField::SecretRef(Field { value, path })) => return given(value, path),
@@ -214,9 +249,13 @@ fn key_source(name: &str, layers: Layers<'_>) -> Result<KeySource, Invalid> {
                 policy.secret.clone_from(&secret.metadata.name);
             }
             if key.auto_rotate {
-                let why = format!("{} is not a whole number of h, d or w from 1h to 365d", quoted(&key.rotate_after));
+                let why = format!(
+                    "{} is not a whole number of h, d or w from 1h to 365d",
+                    quoted(&key.rotate_after)
+                );
                 let period = rotation_period(&key.rotate_after);
-                policy.rotate_after = Some(period.ok_or_else(|| Invalid::new(format!("{path}.rotateAfter"), why))?);
+                policy.rotate_after =
+                    Some(period.ok_or_else(|| Invalid::new(format!("{path}.rotateAfter"), why))?);
             }
         }
     }
@@ -226,20 +265,41 @@ fn key_source(name: &str, layers: Layers<'_>) -> Result<KeySource, Invalid> {
 fn rotation_period(text: &str) -> Option<SignedDuration> {
     let unit = text.trim_start_matches(|c: char| c.is_ascii_digit());
     let count: i64 = text.strip_suffix(unit)?.parse().ok()?;
-    let hours = count.checked_mul([("h", 1), ("d", 24), ("w", 168)].iter().find(|(name, _)| *name == unit)?.1)?;
+    let hours = count
+        .checked_mul([("h", 1), ("d", 24), ("w", 168)].iter().find(|(name, _)| *name == unit)?.1)?;
     (1..=365 * 24).contains(&hours).then(|| SignedDuration::from_hours(hours))
+}
+
+fn check_instance_name(name: &str) -> Result<(), Invalid> {
+    if is_service_name(name) {
+        return Ok(());
+    }
+    let why = "cannot name a Service: use at most 63 lower-case letters, digits and `-`, and start with a letter";
+    Err(Invalid::new("metadata.name", format!("the instance name {} {why}", quoted(name))))
 }
 
 fn check_algorithm(path: &str, algorithm: KeyAlgorithm) -> Result<(), Invalid> {
     if algorithm == KeyAlgorithm::HmacSha1 {
-        return Err(Invalid::new(format!("{path}.algorithm"), "hmac-sha1 is too weak; use hmac-sha256"));
+        return Err(Invalid::new(
+            format!("{path}.algorithm"),
+            "hmac-sha1 is too weak; use hmac-sha256",
+        ));
     }
     Ok(())
 }
 
-fn check_container(path: &str, image: Option<&str>, pull_policy: Option<&str>) -> Result<(), Invalid> {
-    if let Some(image) = image.filter(|image| image.is_empty() || image.contains(char::is_whitespace)) {
-        return Err(Invalid::new(format!("{path}.image"), format!("{} is not an image reference", quoted(image))));
+fn check_container(
+    path: &str,
+    image: Option<&str>,
+    pull_policy: Option<&str>,
+) -> Result<(), Invalid> {
+    if let Some(image) =
+        image.filter(|image| image.is_empty() || image.contains(char::is_whitespace))
+    {
+        return Err(Invalid::new(
+            format!("{path}.image"),
+            format!("{} is not an image reference", quoted(image)),
+        ));
     }
     if let Some(policy) = pull_policy.filter(|policy| !PULL_POLICIES.contains(policy)) {
         let why = format!("{} is not one of {}", quoted(policy), PULL_POLICIES.join(", "));

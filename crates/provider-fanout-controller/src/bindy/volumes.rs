@@ -2,11 +2,12 @@
 //! mounts only what is plainly meant for it.
 
 use flotilla_api_types::bindy::{StorageType, Verbatim};
+use flotilla_controller_kit::selector::is_dns_label;
 use k8s_openapi::api::core::v1::{Volume, VolumeMount};
 use serde_json::{Value, json};
 
 use super::inherit::{Field, Layers};
-use super::names::{is_dns_label, is_object_name};
+use super::names::is_object_name;
 use crate::named::{Invalid, quoted};
 
 const OUR_VOLUMES: [&str; 9] = [
@@ -21,7 +22,10 @@ const OUR_VOLUMES: [&str; 9] = [
     "dnssec-keys",
 ];
 const MOUNT_ROOTS: [&str; 2] = ["/data/", "/var/log/bind/"];
-const ACCESS_MODES: [&str; 4] = ["ReadWriteOnce", "ReadWriteOncePod", "ReadWriteMany", "ReadOnlyMany"];
+const ACCESS_MODES: [&str; 4] =
+    ["ReadWriteOnce", "ReadWriteOncePod", "ReadWriteMany", "ReadOnlyMany"];
+
+type List<T> = Vec<Verbatim<T>>;
 
 /// What backs the volume `cache`.
 #[derive(Clone, Debug, PartialEq)]
@@ -37,12 +41,15 @@ pub fn check_shared_name(field: String, name: &str) -> Result<(), Invalid> {
     if name.starts_with("bindy-") && is_object_name(name) {
         return Ok(());
     }
-    Err(Invalid::new(field, format!("{} is not an object name that starts with `bindy-`", quoted(name))))
+    Err(Invalid::new(
+        field,
+        format!("{} is not an object name that starts with `bindy-`", quoted(name)),
+    ))
 }
 
 /// The user's volumes and mounts, once checked.
-pub fn extra(layers: Layers<'_>) -> Result<(Vec<Verbatim<Volume>>, Vec<Verbatim<VolumeMount>>), Invalid> {
-    let (mut volumes, mut mounts) = (Vec::<Verbatim<Volume>>::new(), Vec::<Verbatim<VolumeMount>>::new());
+pub fn extra(layers: Layers<'_>) -> Result<(List<Volume>, List<VolumeMount>), Invalid> {
+    let (mut volumes, mut mounts) = (List::<Volume>::new(), List::<VolumeMount>::new());
     if let Some(Field { value, path }) = layers.volumes() {
         for (i, volume) in value.iter().enumerate() {
             let path = format!("{path}[{i}]");
@@ -58,10 +65,16 @@ pub fn extra(layers: Layers<'_>) -> Result<(Vec<Verbatim<Volume>>, Vec<Verbatim<
             let path = format!("{path}[{i}]");
             check_mount(&path, mount)?;
             if !volumes.iter().any(|volume| volume.text("name") == mount.text("name")) {
-                return Err(Invalid::new(format!("{path}.name"), "no entry of `volumes` has this name"));
+                return Err(Invalid::new(
+                    format!("{path}.name"),
+                    "no entry of `volumes` has this name",
+                ));
             }
             if mounts.iter().any(|other| other.text("mountPath") == mount.text("mountPath")) {
-                return Err(Invalid::new(format!("{path}.mountPath"), "another mount has this path"));
+                return Err(Invalid::new(
+                    format!("{path}.mountPath"),
+                    "another mount has this path",
+                ));
             }
             mounts.push(mount.clone());
         }
@@ -80,7 +93,8 @@ fn check_volume_name(path: &str, name: Option<&str>) -> Result<(), Invalid> {
 }
 
 fn check_volume(path: &str, volume: &Verbatim<Volume>) -> Result<(), Invalid> {
-    const ALLOWED: &str = "a volume is exactly one of emptyDir, configMap, secret and persistentVolumeClaim";
+    const ALLOWED: &str =
+        "a volume is exactly one of emptyDir, configMap, secret and persistentVolumeClaim";
     check_volume_name(path, volume.text("name"))?;
     let mut sources = 0;
     for (kind, source) in volume.fields.iter().filter(|(key, _)| *key != "name") {
@@ -92,7 +106,10 @@ fn check_volume(path: &str, volume: &Verbatim<Volume>) -> Result<(), Invalid> {
             "persistentVolumeClaim" => "claimName",
             _ => return Err(Invalid::new(format!("{path}.{kind}"), ALLOWED)),
         };
-        check_shared_name(format!("{path}.{kind}.{name_field}"), source[name_field].as_str().unwrap_or_default())?;
+        check_shared_name(
+            format!("{path}.{kind}.{name_field}"),
+            source[name_field].as_str().unwrap_or_default(),
+        )?;
         for (i, item) in source["items"].as_array().into_iter().flatten().enumerate() {
             check_no_dots(format!("{path}.{kind}.items[{i}].path"), item["path"].as_str())?;
         }
@@ -115,40 +132,63 @@ fn check_mount(path: &str, mount: &Verbatim<VolumeMount>) -> Result<(), Invalid>
 
 fn check_no_dots(field: String, path: Option<&str>) -> Result<(), Invalid> {
     match path {
-        Some(path) if path.contains("..") => Err(Invalid::new(field, format!("{} contains `..`", quoted(path)))),
+        Some(path) if path.contains("..") => {
+            Err(Invalid::new(field, format!("{} contains `..`", quoted(path))))
+        }
         _ => Ok(()),
     }
 }
 
 /// What backs `cache` for the instance called `instance`.
 pub fn cache(layers: Layers<'_>, instance: &str) -> Result<Cache, Invalid> {
-    let Some(Field { value: storage, path }) = layers.storage() else { return Ok(Cache::EmptyDir(json!({}))) };
+    let Some(Field { value: storage, path }) = layers.storage() else {
+        return Ok(Cache::EmptyDir(json!({})));
+    };
     if storage.storage_type == StorageType::EmptyDir {
-        return Ok(Cache::EmptyDir(storage.empty_dir.as_ref().map_or(json!({}), |settings| json!(settings))));
+        return Ok(Cache::EmptyDir(
+            storage.empty_dir.as_ref().map_or(json!({}), |settings| json!(settings)),
+        ));
     }
     if layers.instance.and_then(|spec| spec.replicas).is_some_and(|replicas| replicas > 1) {
-        return Err(Invalid::new("spec.replicas", "at most 1 when spec.storage is a claim: servers cannot share one"));
+        return Err(Invalid::new(
+            "spec.replicas",
+            "at most 1 when spec.storage is a claim: servers cannot share one",
+        ));
     }
     let path = format!("{path}.persistentVolumeClaim");
     let claim = storage.persistent_volume_claim.clone().unwrap_or_default();
-    if let Some(name) = claim.claim_name {
-        check_shared_name(format!("{path}.claimName"), &name)?;
-        return Ok(Cache::Claim { name, spec: None });
+    if let Some(name) = &claim.claim_name {
+        check_shared_name(format!("{path}.claimName"), name)?;
+        if claim.size.is_none() {
+            return Ok(Cache::Claim { name: name.clone(), spec: None });
+        }
     }
-    let size = claim.size.ok_or_else(|| Invalid::new(format!("{path}.size"), "is required without claimName"))?;
+    let size = claim
+        .size
+        .ok_or_else(|| Invalid::new(format!("{path}.size"), "is required without claimName"))?;
     if !is_size(&size) {
-        return Err(Invalid::new(format!("{path}.size"), format!("{} is not a size such as 1Gi", quoted(&size))));
+        return Err(Invalid::new(
+            format!("{path}.size"),
+            format!("{} is not a size such as 1Gi", quoted(&size)),
+        ));
     }
-    let modes = claim.access_modes.filter(|modes| !modes.is_empty()).unwrap_or_else(|| vec![ACCESS_MODES[0].into()]);
+    let modes = claim
+        .access_modes
+        .filter(|modes| !modes.is_empty())
+        .unwrap_or_else(|| vec![ACCESS_MODES[0].into()]);
     if let Some(mode) = modes.iter().find(|mode| !ACCESS_MODES.contains(&mode.as_str())) {
         let why = format!("{} is not one of {}", quoted(mode), ACCESS_MODES.join(", "));
         return Err(Invalid::new(format!("{path}.accessModes"), why));
     }
-    let mut spec = json!({ "accessModes": modes, "resources": { "requests": { "storage": size } } });
+    let mut spec =
+        json!({ "accessModes": modes, "resources": { "requests": { "storage": size } } });
     if let Some(class) = claim.storage_class_name {
         spec["storageClassName"] = class.into();
     }
-    Ok(Cache::Claim { name: format!("{instance}-data"), spec: Some(spec) })
+    Ok(Cache::Claim {
+        name: claim.claim_name.unwrap_or_else(|| format!("{instance}-data")),
+        spec: Some(spec),
+    })
 }
 
 fn is_size(text: &str) -> bool {

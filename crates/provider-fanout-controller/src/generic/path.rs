@@ -6,10 +6,10 @@ const LONGEST: usize = 1_024;
 const MOST_STEPS: usize = 32;
 
 /// A parsed path.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Path(Vec<Step>);
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 enum Step {
     Field(String),
     EveryItem,
@@ -24,24 +24,31 @@ impl Path {
         let mut steps = Vec::new();
         let mut rest = text;
         while !rest.is_empty() || steps.is_empty() {
-            let expected = |what| format!("expected {what} at character {}", text.chars().count() - rest.chars().count() + 1);
-            let (step, after) = if let Some(after) = rest.strip_prefix("[*]").filter(|_| !steps.is_empty()) {
-                (Step::EveryItem, after)
-            } else if let Some(key) = rest.strip_prefix("['") {
-                let (key, after) = key
-                    .split_once("']")
-                    .filter(|(key, _)| !key.is_empty())
-                    .ok_or_else(|| expected("a key that is closed by `']`"))?;
-                (Step::Field(key.to_owned()), after)
-            } else {
-                let field = if steps.is_empty() { Some(rest) } else { rest.strip_prefix('.') };
-                let field = field.ok_or_else(|| expected("`.`, `[*]` or `['key']`"))?;
-                let after = field.trim_start_matches(|c: char| c.is_alphanumeric() || "_-/".contains(c));
-                if after.len() == field.len() {
-                    return Err(expected("a field name"));
-                }
-                (Step::Field(field[..field.len() - after.len()].to_owned()), after)
+            let expected = |what| {
+                format!(
+                    "expected {what} at character {}",
+                    text.chars().count() - rest.chars().count() + 1
+                )
             };
+            let (step, after) =
+                if let Some(after) = rest.strip_prefix("[*]").filter(|_| !steps.is_empty()) {
+                    (Step::EveryItem, after)
+                } else if let Some(key) = rest.strip_prefix("['") {
+                    let (key, after) = key
+                        .split_once("']")
+                        .filter(|(key, _)| !key.is_empty())
+                        .ok_or_else(|| expected("a key that is closed by `']`"))?;
+                    (Step::Field(key.to_owned()), after)
+                } else {
+                    let field = if steps.is_empty() { Some(rest) } else { rest.strip_prefix('.') };
+                    let field = field.ok_or_else(|| expected("`.`, `[*]` or `['key']`"))?;
+                    let after = field
+                        .trim_start_matches(|c: char| c.is_alphanumeric() || "_-/".contains(c));
+                    if after.len() == field.len() {
+                        return Err(expected("a field name"));
+                    }
+                    (Step::Field(field[..field.len() - after.len()].to_owned()), after)
+                };
             steps.push(step);
             rest = after;
         }
@@ -61,8 +68,12 @@ impl Path {
         let mut found = vec![object];
         for step in &self.0 {
             found = match step {
-                Step::Field(name) => found.into_iter().filter_map(|value| value.get(name)).collect(),
-                Step::EveryItem => found.into_iter().filter_map(Value::as_array).flatten().collect(),
+                Step::Field(name) => {
+                    found.into_iter().filter_map(|value| value.get(name)).collect()
+                }
+                Step::EveryItem => {
+                    found.into_iter().filter_map(Value::as_array).flatten().collect()
+                }
             };
         }
         let text = |value: &Value| match value {
@@ -103,7 +114,10 @@ mod tests {
 
     #[test]
     fn bad_paths_say_where() {
-        for path in ["", ".a", "a.", "a..b", "a[0]", "a[*", "a[*]b", "[*]", "a['b", "a['']", "a b", "$.a", "a.*", "{.a}"] {
+        for path in [
+            "", ".a", "a.", "a..b", "a[0]", "a[*", "a[*]b", "[*]", "a['b", "a['']", "a b", "$.a",
+            "a.*", "{.a}",
+        ] {
             assert!(Path::parse(path).unwrap_err().contains("at character"), "{path}");
         }
         assert!(Path::parse(&["a"; 33].join(".")).unwrap_err().contains("steps"));

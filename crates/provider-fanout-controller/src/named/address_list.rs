@@ -43,23 +43,31 @@ impl Acls {
     /// Parses the map at `field`.
     pub fn parse(field: &str, lists: &BTreeMap<String, Vec<String>>) -> Result<Self, Invalid> {
         if lists.len() > MOST_ACLS || lists.values().map(Vec::len).sum::<usize>() > MOST_ENTRIES {
-            return Err(Invalid::new(field, format!("more than {MOST_ACLS} lists or {MOST_ENTRIES} entries")));
+            return Err(Invalid::new(
+                field,
+                format!("more than {MOST_ACLS} lists or {MOST_ENTRIES} entries"),
+            ));
         }
         let mut folded = BTreeMap::new();
         for name in lists.keys() {
             check_name(name).map_err(|why| Invalid::new(field, why))?;
             if let Some(twin) = folded.insert(name.to_ascii_lowercase(), name) {
-                return Err(Invalid::new(field, format!("BIND takes {twin:?} and {name:?} for the same name")));
+                return Err(Invalid::new(
+                    field,
+                    format!("BIND takes {twin:?} and {name:?} for the same name"),
+                ));
             }
         }
         let mut acls = Self::default();
         for (name, entries) in lists {
-            let list = parse_list(&format!("{field}.{name}"), entries, &|name| lists.contains_key(name))?;
+            let list =
+                parse_list(&format!("{field}.{name}"), entries, &|name| lists.contains_key(name))?;
             acls.0.insert(name.clone(), list);
         }
         let mut depths = BTreeMap::new();
         for name in acls.0.keys() {
-            acls.depth(name, &mut Vec::new(), &mut depths).map_err(|why| Invalid::new(format!("{field}.{name}"), why))?;
+            acls.depth(name, &mut Vec::new(), &mut depths)
+                .map_err(|why| Invalid::new(format!("{field}.{name}"), why))?;
         }
         Ok(acls)
     }
@@ -97,7 +105,11 @@ impl Acls {
     }
 }
 
-fn parse_list(field: &str, entries: &[String], is_acl: &dyn Fn(&str) -> bool) -> Result<AddressList, Invalid> {
+fn parse_list(
+    field: &str,
+    entries: &[String],
+    is_acl: &dyn Fn(&str) -> bool,
+) -> Result<AddressList, Invalid> {
     if entries.len() > MOST_ENTRIES {
         return Err(Invalid::new(field, format!("more than {MOST_ENTRIES} entries")));
     }
@@ -120,7 +132,11 @@ fn parse_target(text: &str, is_acl: &dyn Fn(&str) -> bool) -> Result<Target, Str
     }
     if let Some(prefix) = parse_prefix(text) {
         if prefix != prefix.trunc() {
-            return Err(format!("{} has host bits set; did you mean {}?", quoted(text), prefix.trunc()));
+            return Err(format!(
+                "{} has host bits set; did you mean {}?",
+                quoted(text),
+                prefix.trunc()
+            ));
         }
         return Ok(Target::Prefix(prefix));
     }
@@ -143,7 +159,8 @@ fn parse_target(text: &str, is_acl: &dyn Fn(&str) -> bool) -> Result<Target, Str
 // `IpNet`'s own parser takes octets with leading zeros, which some readers take for octal.
 fn parse_prefix(text: &str) -> Option<IpNet> {
     let (address, length) = text.split_once('/')?;
-    let length = length.bytes().all(|byte| byte.is_ascii_digit()).then(|| length.parse().ok())??;
+    let length =
+        length.bytes().all(|byte| byte.is_ascii_digit()).then(|| length.parse().ok())??;
     IpNet::new(address.parse().ok()?, length).ok()
 }
 
@@ -154,7 +171,10 @@ fn has_name_characters(name: &str) -> bool {
 
 fn check_name(name: &str) -> Result<(), String> {
     if !has_name_characters(name) {
-        return Err(format!("{} is not a name of 1 to {LONGEST_NAME} letters, digits, `.`, `_` and `-`", quoted(name)));
+        return Err(format!(
+            "{} is not a name of 1 to {LONGEST_NAME} letters, digits, `.`, `_` and `-`",
+            quoted(name)
+        ));
     }
     // BIND compares these without regard to case.
     if BUILT_IN.into_iter().chain(["key"]).any(|word| word.eq_ignore_ascii_case(name)) {
@@ -202,7 +222,9 @@ mod tests {
     use super::*;
 
     fn acls(lists: &[(&str, &[&str])]) -> Result<Acls, Invalid> {
-        let owned = |(name, list): &(&str, &[&str])| (name.to_string(), list.iter().map(|e| e.to_string()).collect());
+        let owned = |(name, list): &(&str, &[&str])| {
+            (name.to_string(), list.iter().map(|e| e.to_string()).collect())
+        };
         Acls::parse("acls", &lists.iter().map(owned).collect())
     }
 
@@ -217,14 +239,30 @@ mod tests {
             ("key \"k\"", "key \"k\""),
             ("!office", "!\"office\""),
         ] {
-            assert_eq!(acls.list("f", &[entry.into()]).unwrap().to_string(), format!("{{ {printed}; }}"));
+            assert_eq!(
+                acls.list("f", &[entry.into()]).unwrap().to_string(),
+                format!("{{ {printed}; }}")
+            );
         }
     }
 
     #[test]
     fn bad_entries_are_named() {
-        let bad = ["", "!", "!!any", "10.9.9.1/8", "10/8", "010.0.0.0/8", "::/+0", "::/129", "fe80::1%eth0", "office"];
-        for entry in bad.into_iter().chain(["key", "key a..b", "key any", "any; }; recursion yes", "any\n"]) {
+        let bad = [
+            "",
+            "!",
+            "!!any",
+            "10.9.9.1/8",
+            "10/8",
+            "010.0.0.0/8",
+            "::/+0",
+            "::/129",
+            "fe80::1%eth0",
+            "office",
+        ];
+        for entry in
+            bad.into_iter().chain(["key", "key a..b", "key any", "any; }; recursion yes", "any\n"])
+        {
             let error = Acls::default().list("f", &["any".into(), entry.into()]).unwrap_err();
             assert_eq!(error.field, "f[1]", "{entry:?}");
         }
@@ -245,7 +283,8 @@ mod tests {
         for step in [1, -1] {
             let chain = |length: i32| {
                 let name = |i: i32| format!("n{}", 500 + step * i);
-                let link = |i| (name(i), vec![if i + 1 < length { name(i + 1) } else { "any".into() }]);
+                let link =
+                    |i| (name(i), vec![if i + 1 < length { name(i + 1) } else { "any".into() }]);
                 Acls::parse("acls", &(0..length).map(link).collect())
             };
             assert!(chain(32).is_ok());

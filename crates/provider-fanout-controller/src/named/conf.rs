@@ -44,7 +44,11 @@ impl Conf {
     /// `named.conf`, for a key name that has been checked.
     pub fn named_conf(&self, key: &str) -> String {
         let acls = &self.acls;
-        let zones = if self.includes_zones { format!("include \"{CONFIG_DIR}/{ZONES_FILE}\";\n") } else { String::new() };
+        let zones = if self.includes_zones {
+            format!("include \"{CONFIG_DIR}/{ZONES_FILE}\";\n")
+        } else {
+            String::new()
+        };
         format!(
             r#"{acls}include "{CONFIG_DIR}/{OPTIONS_FILE}";
 {zones}include "{KEY_DIR}/{KEY_FILE}";
@@ -62,8 +66,11 @@ logging {{
     /// `named.conf.options`.
     pub fn options(&self) -> String {
         let mut text = String::from("options {\n");
-        let mut option = |name: &str, value: &dyn Display| text.push_str(&format!("    {name} {value};\n"));
-        let or = |list: &Option<AddressList>, word| list.as_ref().map_or(format!("{{ {word}; }}"), ToString::to_string);
+        let mut option =
+            |name: &str, value: &dyn Display| text.push_str(&format!("    {name} {value};\n"));
+        let or = |list: &Option<AddressList>, word| {
+            list.as_ref().map_or(format!("{{ {word}; }}"), ToString::to_string)
+        };
         option("directory", &format_args!("\"{CACHE_DIR}\""));
         option("pid-file", &format_args!("\"{CACHE_DIR}/named.pid\""));
         option("session-keyfile", &format_args!("\"{CACHE_DIR}/session.key\""));

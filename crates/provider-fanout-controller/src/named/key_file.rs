@@ -5,8 +5,10 @@ use base64::engine::general_purpose::STANDARD;
 
 use super::address_list::check_key_name;
 
-const ALGORITHMS: [&str; 6] = ["hmac-md5", "hmac-sha1", "hmac-sha224", "hmac-sha256", "hmac-sha384", "hmac-sha512"];
-const SHAPE: &str = "is not of the form `key \"<name>\" { algorithm <hmac>; secret \"<base64>\"; };`";
+const ALGORITHMS: [&str; 6] =
+    ["hmac-md5", "hmac-sha1", "hmac-sha224", "hmac-sha256", "hmac-sha384", "hmac-sha512"];
+const SHAPE: &str =
+    "is not of the form `key \"<name>\" { algorithm <hmac>; secret \"<base64>\"; };`";
 
 /// Prints one statement.
 pub fn render(name: &str, algorithm: &str, secret: &str) -> String {
@@ -23,21 +25,28 @@ pub fn key_name(file: &str) -> Result<&str, &'static str> {
     let tokens = tokens(file).ok_or(SHAPE)?;
     let mut names: Vec<&str> = Vec::new();
     for statement in tokens.chunks(11) {
-        let ["key", name, "{", first, a, ";", second, b, ";", "}", ";"] = *statement else { return Err(SHAPE) };
+        let ["key", name, "{", first, a, ";", second, b, ";", "}", ";"] = *statement else {
+            return Err(SHAPE);
+        };
         let (algorithm, secret) = match (first, second) {
             ("algorithm", "secret") => (a, b),
             ("secret", "algorithm") => (b, a),
             _ => return Err(SHAPE),
         };
         let name = unquoted(name);
-        check_key_name(name).map_err(|_| "has a key name that is not a domain name of letters, digits, `_` and `-`")?;
+        check_key_name(name).map_err(
+            |_| "has a key name that is not a domain name of letters, digits, `_` and `-`",
+        )?;
         if !ALGORITHMS.iter().any(|known| known.eq_ignore_ascii_case(unquoted(algorithm))) {
             return Err("has an algorithm that rndc does not know");
         }
         if !is_secret(&unquoted(secret).split_ascii_whitespace().collect::<String>()) {
             return Err("has a secret that is not base64");
         }
-        if names.iter().any(|seen| seen.trim_end_matches('.').eq_ignore_ascii_case(name.trim_end_matches('.'))) {
+        if names
+            .iter()
+            .any(|seen| seen.trim_end_matches('.').eq_ignore_ascii_case(name.trim_end_matches('.')))
+        {
             return Err("defines one key twice");
         }
         names.push(name);
@@ -65,7 +74,9 @@ fn tokens(mut text: &str) -> Option<Vec<&str>> {
                 Some('{' | '}' | ';') => 1,
                 Some('"') => text[1..].find('"')? + 2,
                 // BIND ends a bare word at a slash, so a secret that has one needs quotes.
-                Some(_) => text.find(|c: char| " \t\r\n{};\"#/".contains(c)).unwrap_or(text.len()).max(1),
+                Some(_) => {
+                    text.find(|c: char| " \t\r\n{};\"#/".contains(c)).unwrap_or(text.len()).max(1)
+                }
             };
             let (token, rest) = text.split_at(length);
             tokens.push(token);

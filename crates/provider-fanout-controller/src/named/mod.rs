@@ -5,6 +5,8 @@ pub mod conf;
 pub mod key_file;
 pub mod signing;
 
+use flotilla_controller_kit::Failure;
+
 /// A field whose value cannot be used.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{field}: {why}")]
@@ -18,6 +20,12 @@ pub struct Invalid {
 impl Invalid {
     pub fn new(field: impl Into<String>, why: impl Into<String>) -> Self {
         Self { field: field.into(), why: why.into() }
+    }
+}
+
+impl From<Invalid> for Failure {
+    fn from(invalid: Invalid) -> Self {
+        Self::stall("ConfigurationInvalid", invalid.to_string()).announced()
     }
 }
 

@@ -6,7 +6,8 @@ use flotilla_api_types::bindy::Signing;
 
 use super::{Invalid, quoted};
 
-const ALGORITHMS: [&str; 5] = ["ECDSAP256SHA256", "ECDSAP384SHA384", "RSASHA256", "RSASHA512", "ED25519"];
+const ALGORITHMS: [&str; 5] =
+    ["ECDSAP256SHA256", "ECDSAP384SHA384", "RSASHA256", "RSASHA512", "ED25519"];
 const RESERVED: [&str; 3] = ["default", "insecure", "none"];
 const HOUR: u64 = 3_600;
 const DAY: u64 = 24 * HOUR;
@@ -38,26 +39,47 @@ impl Policy {
         }
         let invalid = |name: &str, why: String| Invalid::new(format!("{field}.{name}"), why);
         let name = signing.policy.as_deref().unwrap_or("default");
-        if name.is_empty() || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte)) {
-            return Err(invalid("policy", format!("{} is not a name of letters, digits, `_` and `-`", quoted(name))));
+        if name.is_empty()
+            || !name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"_-".contains(&byte))
+        {
+            return Err(invalid(
+                "policy",
+                format!("{} is not a name of letters, digits, `_` and `-`", quoted(name)),
+            ));
         }
         let reserved = RESERVED.iter().any(|word| word.eq_ignore_ascii_case(name));
         let asked = signing.algorithm.as_deref().unwrap_or(ALGORITHMS[0]);
         let algorithm = ALGORITHMS.into_iter().find(|known| known.eq_ignore_ascii_case(asked));
-        let algorithm = algorithm
-            .ok_or_else(|| invalid("algorithm", format!("{} is not one of {}", quoted(asked), ALGORITHMS.join(", "))))?;
+        let algorithm = algorithm.ok_or_else(|| {
+            invalid(
+                "algorithm",
+                format!("{} is not one of {}", quoted(asked), ALGORITHMS.join(", ")),
+            )
+        })?;
         if signing.nsec3_iterations.is_some_and(|iterations| iterations != 0) {
-            return Err(invalid("nsec3Iterations", "must be 0, the only value that BIND 9.20 accepts".into()));
+            return Err(invalid(
+                "nsec3Iterations",
+                "must be 0, the only value that BIND 9.20 accepts".into(),
+            ));
         }
-        let keys_secret = signing.keys_from.as_ref().and_then(|from| from.secret_ref.as_ref()).map(|r| r.name.clone());
+        let keys_secret = signing
+            .keys_from
+            .as_ref()
+            .and_then(|from| from.secret_ref.as_ref())
+            .map(|r| r.name.clone());
         if signing.auto_generate == Some(false) && keys_secret.is_none() {
-            return Err(invalid("autoGenerate", "false needs keysFrom.secretRef to supply the keys".into()));
+            return Err(invalid(
+                "autoGenerate",
+                "false needs keysFrom.secretRef to supply the keys".into(),
+            ));
         }
         Ok(Some(Self {
             name: if reserved { format!("bindy-{name}") } else { name.to_owned() },
             algorithm,
-            ksk: Lifetime::parse(signing.ksk_lifetime.as_deref()).map_err(|why| invalid("kskLifetime", why))?,
-            zsk: Lifetime::parse(signing.zsk_lifetime.as_deref()).map_err(|why| invalid("zskLifetime", why))?,
+            ksk: Lifetime::parse(signing.ksk_lifetime.as_deref())
+                .map_err(|why| invalid("kskLifetime", why))?,
+            zsk: Lifetime::parse(signing.zsk_lifetime.as_deref())
+                .map_err(|why| invalid("zskLifetime", why))?,
             nsec3: signing.nsec3 == Some(true),
             keys_secret,
         }))
@@ -96,7 +118,10 @@ impl Lifetime {
         match seconds(&text.to_ascii_lowercase()) {
             Some(seconds @ SHORTEST..=LONGEST) => Ok(Self::Seconds(seconds)),
             Some(_) => Err(format!("{} is not between 30 days and 100 years", quoted(text))),
-            None => Err(format!("{} is not `unlimited` or a time such as 365d, 8760h, 1y, 3m or P1Y", quoted(text))),
+            None => Err(format!(
+                "{} is not `unlimited` or a time such as 365d, 8760h, 1y, 3m or P1Y",
+                quoted(text)
+            )),
         }
     }
 }
@@ -105,7 +130,9 @@ impl Display for Lifetime {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
             Self::Unlimited => f.write_str("unlimited"),
-            Self::Seconds(seconds) if seconds.is_multiple_of(DAY) => write!(f, "{}d", seconds / DAY),
+            Self::Seconds(seconds) if seconds.is_multiple_of(DAY) => {
+                write!(f, "{}d", seconds / DAY)
+            }
             Self::Seconds(seconds) => write!(f, "{seconds}"),
         }
     }
@@ -159,7 +186,19 @@ mod tests {
         ] {
             assert_eq!(Lifetime::parse(Some(text)).unwrap().to_string(), printed, "{text}");
         }
-        for text in ["29d", "719h", "0", "", "P", "d", "1x", "PT3M", "101y", "99999999999999999999999d", "30d1y"] {
+        for text in [
+            "29d",
+            "719h",
+            "0",
+            "",
+            "P",
+            "d",
+            "1x",
+            "PT3M",
+            "101y",
+            "99999999999999999999999d",
+            "30d1y",
+        ] {
             assert!(Lifetime::parse(Some(text)).is_err(), "{text}");
         }
     }

@@ -1,0 +1,320 @@
+//! One parent's children in one namespace: placing them, repairing them and taking them back.
+
+use std::pin::pin;
+use std::time::Duration;
+
+use flotilla_controller_kit::object::{has_finalizer, metadata_of, text};
+use flotilla_controller_kit::{ApiError, Event, Failure, Key, Metadata, Pass, Write, drift};
+use k8s_openapi::api::core::v1::ObjectReference;
+use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
+use serde_json::{Value, json};
+
+use super::fault::{CONFLICT, Faults, refusal};
+use super::ownership::{Managers, REPAIRER, surplus};
+use super::shelf::{Found, Shelf};
+
+/// On a child whose values the server defaults or respells, so that they cannot be compared: what was last applied.
+const DIGEST: &str = "fanout.flotilla.dev/applied-digest";
+/// How the API server's validation says that a field cannot be changed.
+const IMMUTABLE: [&str; 5] =
+    ["immutable", "may not change", "cannot change", "may not be changed", "for fields other than"];
+/// How long a namespace's pass may count towards `--concurrency`.
+const SLOW: Duration = Duration::from_secs(5);
+
+/// What a parent wants at one place.
+#[derive(Clone, PartialEq)]
+pub struct Child {
+    /// The object, with a name. The engine adds the namespace and the owner.
+    pub object: Value,
+    /// JSON pointers at and below which nothing else may be set, by anybody.
+    pub exact: &'static [&'static str],
+}
+
+impl From<Value> for Child {
+    fn from(object: Value) -> Self {
+        Self { object, exact: &[] }
+    }
+}
+
+pub struct Family<'a> {
+    pub pass: &'a Pass,
+    pub owner: OwnerReference,
+    pub managers: &'static Managers,
+    /// The parent's namespace; none if it is cluster-scoped.
+    pub home: Option<&'a str>,
+    /// The children's namespace.
+    pub namespace: &'a str,
+}
+
+/// Whether a parent was deleted with `--cascade=orphan`.
+pub fn is_orphaning(parent: &ObjectMeta) -> bool {
+    has_finalizer(parent, "orphan")
+}
+
+/// Runs one namespace's work, which gives up its place if it hangs, as it does behind a dead admission webhook.
+pub async fn without_blocking<T>(pass: &Pass, work: impl Future<Output = T>) -> T {
+    let mut work = pin!(work);
+    match tokio::time::timeout(SLOW, &mut work).await {
+        Ok(result) => result,
+        Err(_) => pass.patiently(work).await,
+    }
+}
+
+impl Family<'_> {
+    pub fn key(&self, name: &str) -> Key {
+        Key::new(self.namespace, name)
+    }
+
+    /// The parent, as an Event names it.
+    pub fn parent(&self) -> ObjectReference {
+        ObjectReference {
+            api_version: Some(self.owner.api_version.clone()),
+            kind: Some(self.owner.kind.clone()),
+            namespace: self.home.map(str::to_owned),
+            name: Some(self.owner.name.clone()),
+            uid: Some(self.owner.uid.clone()),
+            ..ObjectReference::default()
+        }
+    }
+
+    /// The child of this name, if there is one. Anybody else's object is a `Conflict`.
+    pub async fn find(&self, shelf: &Shelf, name: &str) -> Result<Option<Value>, Failure> {
+        let key = self.key(name);
+        match shelf.find(self.pass, &key, &self.owner.uid).await? {
+            Found::Absent => Ok(None),
+            Found::Ours(live) => Ok(Some(live)),
+            Found::Foreign => {
+                let (kind, OwnerReference { kind: parent, name, .. }) =
+                    (&shelf.kind.kind, &self.owner);
+                let message = format!(
+                    "{kind} {key} exists and does not belong to {parent} {name}; delete or rename one of them"
+                );
+                Err(Failure::stall(CONFLICT, message))
+            }
+        }
+    }
+
+    /// [`Family::find`], then [`Family::put`].
+    pub async fn place(&self, shelf: &Shelf, child: impl Into<Child>) -> Result<Value, Failure> {
+        let child = child.into();
+        let live = self.find(shelf, text(&child.object, "/metadata/name")).await?;
+        self.put(shelf, child, live).await
+    }
+
+    /// Makes the child as wanted, given what [`Family::find`] returned, and returns it as it then is.
+    pub async fn put(
+        &self,
+        shelf: &Shelf,
+        child: Child,
+        live: Option<Value>,
+    ) -> Result<Value, Failure> {
+        let Child { object: mut wanted, exact } = child;
+        wanted["metadata"]["namespace"] = self.namespace.into();
+        wanted["metadata"]["ownerReferences"] = json!([self.owner]);
+        let Some(live) = live else {
+            return self.apply(shelf, &wanted, None).await.map_err(refusal);
+        };
+        let key = Key::of_json(&wanted);
+        if !live["metadata"]["deletionTimestamp"].is_null() {
+            return Err(still_there(shelf, &key));
+        }
+
+        let mut current = match self.apply(shelf, &wanted, Some(live.clone())).await {
+            Err(error) if error.code() == Some(422) && !error.is_stale() => {
+                self.overcome(shelf, &wanted, &live, error).await?
+            }
+            result => result.map_err(refusal)?,
+        };
+        if self.managers.has_inheritance(&current) && !self.pass.kit().is_shadow() {
+            current = self
+                .inherit(shelf, &current, exact.iter().any(|at| at.starts_with("/spec")))
+                .await?;
+            current = self.apply(shelf, &wanted, Some(current)).await.map_err(refusal)?;
+        }
+        let unwanted = surplus(&wanted, &current, exact);
+        if unwanted.is_empty() {
+            return Ok(current);
+        }
+        self.send(Write::json_patch(&shelf.kind, &key, unwanted), &metadata_of(&current)).await
+    }
+
+    /// Applies on a difference. If one remains, the server has respelled something, and a digest stands in for
+    /// comparing values from then on.
+    async fn apply(
+        &self,
+        shelf: &Shelf,
+        wanted: &Value,
+        live: Option<Value>,
+    ) -> Result<Value, ApiError> {
+        let has_digest =
+            live.as_ref().is_some_and(|live| live["metadata"]["annotations"][DIGEST].is_string());
+        let differs = |live: &Value| drift::differs(wanted, live, self.managers.own);
+        let ensure = async |live: Option<Value>, with_digest: bool| {
+            let mut write = Write::apply(&shelf.kind, wanted.clone()).manager(self.managers.own);
+            if with_digest {
+                write = write.digest_in(DIGEST);
+            }
+            if let Some(live) = &live {
+                write = write.at_revision(text(live, "/metadata/resourceVersion"));
+            }
+            let written = self.pass.ensure(write, live.as_ref()).await?.written();
+            Ok(written.or(live).unwrap_or_default())
+        };
+        // A digest would let a Secret's data be guessed.
+        let may_digest = shelf.kind.kind != "Secret";
+        match live {
+            Some(live) if has_digest && may_digest => ensure(Some(live), true).await,
+            Some(live) if !differs(&live) => Ok(live),
+            live => match ensure(live, false).await? {
+                current if may_digest && !self.pass.kit().is_shadow() && differs(&current) => {
+                    ensure(Some(current), true).await
+                }
+                current => Ok(current),
+            },
+        }
+    }
+
+    /// Deals with an apply that validation refused. The cause may be an immutable field, or an edit that an apply
+    /// merges with where it should replace it, such as a port's number or a volume's source.
+    async fn overcome(
+        &self,
+        shelf: &Shelf,
+        wanted: &Value,
+        live: &Value,
+        error: ApiError,
+    ) -> Result<Value, Failure> {
+        let (key, meta) = (Key::of_json(wanted), metadata_of(live));
+        let causes = causes(&error);
+        if !causes.iter().any(|(_, message)| IMMUTABLE.iter().any(|words| message.contains(words)))
+        {
+            let mut patch = wanted.clone();
+            patch["metadata"].as_object_mut().map(|metadata| {
+                metadata.retain(|name, _| name == "labels" || name == "annotations")
+            });
+            let repair =
+                Write::merge(&shelf.kind, &key, patch).manager(REPAIRER).if_unchanged(&meta);
+            return self
+                .pass
+                .write(repair)
+                .await
+                .map_err(|other| refusal(if other.is_stale() { other } else { error }));
+        }
+
+        // The old one stays unless the new one would be accepted, but for the name and resources that it frees.
+        let trial = Write::create(&shelf.kind, wanted.clone()).manager(self.managers.own).dry_run();
+        if let Err(verdict) = self.pass.write(trial).await {
+            let own_port = |(field, message): &(&str, &str)| {
+                field.ends_with("odePort") && message.contains("already allocated")
+            };
+            let found = self::causes(&verdict);
+            let is_quota = verdict.is_forbidden() && verdict.to_string().contains("exceeded quota");
+            if !(verdict.code() == Some(409)
+                || is_quota
+                || (!found.is_empty() && found.iter().all(own_port)))
+            {
+                return Err(refusal(verdict));
+            }
+        }
+        if !self.send(Write::delete(&shelf.kind, &key, ""), &meta).await?.is_null() {
+            return Err(still_there(shelf, &key));
+        }
+        let note =
+            format!("Replacing {} {key}, since an immutable field must change", shelf.kind.kind);
+        self.pass.event(Event::normal(self.parent(), "Replaced", note));
+        self.apply(shelf, wanted, None).await.map_err(refusal)
+    }
+
+    /// Moves fields to our manager, which could otherwise never remove them.
+    async fn inherit(
+        &self,
+        shelf: &Shelf,
+        current: &Value,
+        shares_spec: bool,
+    ) -> Result<Value, Failure> {
+        let key = Key::of_json(current);
+        // Caches keep only some managers' entries.
+        let whole: Value = self.pass.kit().api().get(&shelf.kind, &key).await?.unwrap_or_default();
+        let entries = self.managers.inherit(&whole, shares_spec);
+        let patch =
+            vec![json!({"op": "replace", "path": "/metadata/managedFields", "value": entries})];
+        self.send(Write::json_patch(&shelf.kind, &key, patch), &metadata_of(current)).await
+    }
+
+    /// Merges `patch` into a child's metadata.
+    pub async fn amend(&self, shelf: &Shelf, live: &Value, patch: Value) -> Result<Value, Failure> {
+        let write = Write::merge(&shelf.kind, &Key::of_json(live), json!({"metadata": patch}));
+        self.send(write, &metadata_of(live)).await
+    }
+
+    /// The names of the children on a shelf.
+    pub fn names(&self, shelf: &Shelf) -> Result<Vec<String>, Failure> {
+        let keys = shelf.children(self.pass, &self.owner.uid, Some(self.namespace))?;
+        Ok(keys.into_iter().map(|key| key.name).collect())
+    }
+
+    /// Deletes the child of this name, if it is one and is not on its way out already.
+    pub async fn remove(&self, shelf: &Shelf, name: &str) -> Result<(), Failure> {
+        let key = self.key(name);
+        let Some(Metadata { metadata }) = shelf.heads.get(self.pass, &key)? else { return Ok(()) };
+        let mut owners = metadata.owner_references.iter().flatten();
+        let is_ours =
+            owners.any(|owner| owner.controller == Some(true) && owner.uid == self.owner.uid);
+        if is_ours && metadata.deletion_timestamp.is_none() {
+            self.send(Write::delete(&shelf.kind, &key, ""), &metadata).await?;
+        }
+        Ok(())
+    }
+
+    /// Deletes the children on a shelf that `keep` does not accept.
+    pub async fn sweep(&self, shelf: &Shelf, keep: impl Fn(&str) -> bool, faults: &mut Faults) {
+        let kind = &shelf.kind.kind;
+        let names = faults.note(kind, &self.key(""), self.names(shelf)).unwrap_or_default();
+        for name in names.iter().filter(|name| !keep(name)) {
+            faults.note(kind, &self.key(name), self.remove(shelf, name).await);
+        }
+    }
+
+    /// Deletes all children, and succeeds once they are gone.
+    pub async fn dissolve(&self, shelves: &[&Shelf]) -> Result<(), Failure> {
+        let mut faults = Faults::default();
+        for shelf in shelves {
+            self.sweep(shelf, |_| false, &mut faults).await;
+        }
+        faults.verdict(self.pass)?;
+        for shelf in shelves {
+            if let Some(name) = self.names(shelf)?.first() {
+                return Err(awaiting_deletion(shelf, &self.key(name)));
+            }
+        }
+        Ok(())
+    }
+
+    /// Writes to an object only if it is still as `meta` shows it, and so still ours.
+    async fn send(&self, write: Write, meta: &ObjectMeta) -> Result<Value, Failure> {
+        self.pass.write(write.manager(self.managers.own).if_unchanged(meta)).await.map_err(refusal)
+    }
+}
+
+fn causes(error: &ApiError) -> Vec<(&str, &str)> {
+    let details = error.status().and_then(|status| status.details.as_ref());
+    details
+        .iter()
+        .flat_map(|details| &details.causes)
+        .map(|cause| (&*cause.field, &*cause.message))
+        .collect()
+}
+
+fn still_there(shelf: &Shelf, key: &Key) -> Failure {
+    Failure::stale(format!(
+        "{} {key} is being deleted, and will be made again once its finalizers let it go",
+        shelf.kind.kind
+    ))
+}
+
+/// The state of a deleted parent that has this child left.
+pub(super) fn awaiting_deletion(shelf: &Shelf, key: &Key) -> Failure {
+    Failure::wait(
+        "Deleting",
+        format!("Waiting for {} {key} to go; check its finalizers", shelf.kind.kind),
+    )
+}
