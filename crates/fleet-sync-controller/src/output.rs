@@ -1,5 +1,7 @@
 //! Writing an object only when it differs, and the Events that tell of it.
 
+use std::time::Duration;
+
 use flotilla_api_types::fleet_addon_config::FINALIZER;
 use flotilla_controller_kit::object::{has_finalizer, metadata_of};
 use flotilla_controller_kit::{Applied, Event, Failure, Key, Kind, Pass, Write, drift};
@@ -22,11 +24,18 @@ pub async fn ensure(
     live: Option<Value>,
 ) -> Result<Option<Value>, Failure> {
     let live = live.map(|live| comparable(live, &wanted, manager));
-    let applied = pass.ensure(Write::apply(kind, wanted).manager(manager), live.as_ref()).await;
+    let write = Write::apply(kind, wanted.clone()).manager(manager);
+    let applied = pass.ensure(write, live.as_ref()).await;
     let (reason, written) = match applied {
         Ok(Applied::Unchanged) => return Ok(None),
         Ok(Applied::Created(written)) => ("Created", written),
-        Ok(Applied::Updated(written)) => ("Updated", written),
+        Ok(Applied::Updated(written)) => {
+            // The server stores a mapping that an apply has emptied as null, and as empty only at the next apply.
+            if inexact(&written, &wanted, manager).next().is_some() {
+                pass.again_after(Duration::ZERO);
+            }
+            ("Updated", written)
+        }
         Err(error) if error.is_namespace_terminating() => {
             return Err(Failure::wait(SYNC_FAILED, error.to_string()));
         }
@@ -54,23 +63,22 @@ fn comparable(mut live: Value, wanted: &Value, manager: &str) -> Value {
             same.clone_from(owner);
         }
     }
-    for pointer in SELECTORS.into_iter().chain([TEMPLATE_VALUES]) {
-        let (Some(wanted), Some(found)) = (wanted.pointer(pointer), live.pointer(pointer)) else {
-            continue;
-        };
-        let is_right = match pointer {
-            TEMPLATE_VALUES => mirrors(
-                wanted,
-                found,
-                &drift::fields_of(&live, manager)["f:spec"]["f:templateValues"],
-            ),
-            _ => wanted == found,
-        };
-        if !is_right {
-            live.pointer_mut(pointer).map(Value::take);
-        }
+    for pointer in Vec::from_iter(inexact(&live, wanted, manager)) {
+        live.pointer_mut(pointer).map(Value::take);
     }
     live
+}
+
+/// The pointers to the selectors and template values that are there, but not exactly as wanted.
+fn inexact(live: &Value, wanted: &Value, manager: &str) -> impl Iterator<Item = &'static str> {
+    let held = &drift::fields_of(live, manager)["f:spec"]["f:templateValues"];
+    SELECTORS.into_iter().chain([TEMPLATE_VALUES]).filter(move |pointer| {
+        match (wanted.pointer(pointer), live.pointer(pointer)) {
+            (Some(wanted), Some(found)) if *pointer == TEMPLATE_VALUES => !mirrors(wanted, found, held),
+            (Some(wanted), Some(found)) => wanted != found,
+            _ => false,
+        }
+    })
 }
 
 /// Whether free-form data is all there, and the manager, whose fields are `held`, has left nothing else in it.

@@ -48,7 +48,6 @@ fn requests_follow_change() {
 
     let restart = controller.requests_of_restart();
     assert!(restart.writes().is_empty() && restart.len() <= 40, "{restart}");
-    eprintln!("start {}, restart {}", all.len(), restart.len());
     controller.terminate();
     launch(&plane).arg("--resync=300ms").start().assert_quiet_for(Duration::from_millis(700));
 }

@@ -125,3 +125,26 @@ fn late_apis_and_an_upgrade_of_cluster_api_need_no_restart() {
     controller.settle();
     assert_eq!(uid(&plane.object(GROUP, "team/k.default")), uid(&group));
 }
+
+#[test]
+fn free_form_fields_are_mirrored_through_every_change_of_shape() {
+    let plane = plane();
+    install_clouds(&plane);
+    let mut cluster = cluster("team/a", "", json!({}));
+    cluster["spec"]["infrastructureRef"] = json!({"apiGroup": CLOUDS, "kind": "Nimbus", "name": "a"});
+    apply_ready(&plane, &cluster);
+    let mut controller = launch(&plane).start();
+    for odd in [
+        json!({"a": {"b": {"c": 1}}, "gone": {}}),
+        json!({"a": {"b": {}}}),
+        json!({"a": {}}),
+        json!({"a": [1, {"b": null}], "text": ["on", "1e3", "~", "a: b\n#\u{85}\u{2028}", "${ x }"]}),
+        json!({"a": {"b": null, "numbers": [1.5, 1e21, 9_007_199_254_740_993_i64]}}),
+        json!({"a": "text"}),
+        json!({}),
+    ] {
+        let stored = plane.json_patch("Nimbus", "team/a", json!([{"op": "replace", "path": "/odd", "value": odd}]));
+        wait_for(&plane, FLEET_CLUSTER, "team/a", "/spec/templateValues/InfrastructureCluster/odd", stored["odd"].clone());
+    }
+    assert_restart_writes_nothing(&mut controller);
+}
