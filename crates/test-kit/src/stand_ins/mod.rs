@@ -2,4 +2,5 @@
 
 pub mod kubelet;
 pub mod capi;
+pub mod ocm;
 pub mod rancher;

@@ -4,6 +4,7 @@
 //! entry that is briefly `active` without an agent, a new entry that its creator cannot see at once, two shapes
 //! of error, pages that start over when their marker is gone, links to another address, and logins that expire.
 
+mod clusters;
 mod faults;
 mod manifest;
 mod routes;
@@ -16,6 +17,7 @@ use base64::engine::general_purpose::STANDARD;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
+pub use self::clusters::{CLUSTER, add_cluster, give_kubeconfig, provision};
 pub use self::faults::{Call, Fault, Rule};
 pub use self::manifest::{Flavour, PUBLIC_URL};
 use self::state::State;
@@ -162,6 +164,11 @@ impl Rancher {
     /// Adds a fault. The first rule that matches a call applies.
     pub fn inject(&self, rule: Rule) {
         self.state.lock().rules.push(rule);
+    }
+
+    /// Puts one fault in the place of all others.
+    pub fn only(&self, rule: Rule) {
+        self.state.lock().rules = vec![rule];
     }
 
     /// Drops all faults.
