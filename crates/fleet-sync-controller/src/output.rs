@@ -74,7 +74,9 @@ fn inexact(live: &Value, wanted: &Value, manager: &str) -> impl Iterator<Item = 
     let held = &drift::fields_of(live, manager)["f:spec"]["f:templateValues"];
     SELECTORS.into_iter().chain([TEMPLATE_VALUES]).filter(move |pointer| {
         match (wanted.pointer(pointer), live.pointer(pointer)) {
-            (Some(wanted), Some(found)) if *pointer == TEMPLATE_VALUES => !mirrors(wanted, found, held),
+            (Some(wanted), Some(found)) if *pointer == TEMPLATE_VALUES => {
+                !mirrors(wanted, found, held)
+            }
             (Some(wanted), Some(found)) => wanted != found,
             _ => false,
         }

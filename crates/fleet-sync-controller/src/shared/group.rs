@@ -77,7 +77,12 @@ async fn serve(
         {
             *group = written;
         }
-        match surplus(world, pass, group)? {
+        let surplus = surplus(world, pass, group)?;
+        if let Some(surplus) = &surplus {
+            let is_involved = |cluster: &capi::Cluster| surplus.involves(cluster.uid());
+            super::confirm_removal(world, pass, shared, is_involved).await?;
+        }
+        match surplus {
             Some(Surplus::Whole) => {
                 pass.write(Write::delete(&names::groups(), key, text(group, "/metadata/uid")))
                     .await?;

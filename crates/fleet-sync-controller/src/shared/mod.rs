@@ -4,12 +4,20 @@ pub mod group;
 pub mod mapping;
 pub mod workspace;
 
+use std::time::Duration;
+
 use flotilla_api_types::capi::Cluster;
 use flotilla_controller_kit::{Failure, Key, Next, Pass, Select};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::value::RawValue;
 
+use crate::names::SYNC_FAILED;
 use crate::output;
 use crate::world::{BY_NAME, BY_OWNER, Shared, World, or_nothing};
+
+/// A namespace with more Clusters than this is too dear to list, and its cache is trusted.
+const MAX_LISTED: usize = 500;
+const RECHECK: Duration = Duration::from_secs(5);
 
 /// Whether the loops here still have to clean up after a Cluster that is being deleted.
 pub fn awaits_clean_up(
@@ -41,6 +49,34 @@ pub fn awaits_clean_up(
     }
     let live = world.namespaces.get(pass, &Key::cluster(namespace))?;
     live.map_or(Ok(false), |live| workspace::is_surplus(world, pass, &live))
+}
+
+/// Asks the server before a removal that no deletion in the cache explains. The object may be the work of another
+/// shard or a former leader, for a Cluster that the cache has yet to hear of. `matters` tells which Clusters count.
+async fn confirm_removal(
+    world: &World,
+    pass: &Pass,
+    shared: &Shared,
+    matters: impl Fn(&Cluster) -> bool,
+) -> Result<(), Failure> {
+    let namespace = shared.namespace();
+    let mut holders = world.ties(pass).holders(shared)?.into_iter();
+    let is_explained = holders.any(|key| {
+        let cached = world.clusters.get(None, &key).ok().flatten();
+        cached.is_some_and(|cluster| cluster.is_deleting() && matters(&cluster))
+    });
+    if is_explained || world.clusters.count(None, Select::Namespace(namespace))? > MAX_LISTED {
+        return Ok(());
+    }
+    let listed: Vec<Box<RawValue>> =
+        pass.kit().api().list(&world.clusters.kind(pass)?, namespace, "").await?;
+    let mut clusters =
+        listed.iter().filter_map(|raw| serde_json::from_str::<Cluster>(raw.get()).ok());
+    if clusters.any(|it| !it.is_deleting() && matters(&it) && Shared::of(&it).contains(shared)) {
+        // The watch may never show that Cluster, if it is gone again by the next list.
+        return Err(Failure::wait(SYNC_FAILED, "the cache of Clusters is behind").after(RECHECK));
+    }
+    Ok(())
 }
 
 /// Ends a pass. A failure is told on each Cluster that it holds up.

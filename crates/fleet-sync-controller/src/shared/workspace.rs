@@ -25,7 +25,9 @@ pub fn is_surplus(world: &World, pass: &Pass, namespace: &Value) -> Result<bool,
 async fn serve(world: &World, pass: &Pass, shared: &Shared, live: &Value) -> Result<(), Failure> {
     // Applied without the annotation, it stays if somebody else has set it too.
     let mut wanted = json!({"metadata": {"name": pass.key().name}});
-    if !is_surplus(world, pass, live)? {
+    if is_surplus(world, pass, live)? {
+        super::confirm_removal(world, pass, shared, |_| true).await?;
+    } else {
         if live["metadata"]["annotations"][WORKSPACE_ANNOTATION] == "true" {
             return Ok(());
         }

@@ -38,7 +38,7 @@ impl Shared {
     }
 
     /// The namespace of the Clusters that share it.
-    fn namespace(&self) -> &str {
+    pub fn namespace(&self) -> &str {
         match self {
             Self::Workspace(namespace) => namespace,
             Self::Group(key) => &key.namespace,

@@ -1,11 +1,11 @@
 //! `--helm-install`, with the real `helm` and two small charts of our own that stand in for Fleet's.
 
-use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use axum::Router;
 use axum::http::{StatusCode, Uri};
 use flotilla_test_kit::{Launch, Server, Tool, workspace};
+use tempfile::TempDir;
 
 use crate::support::*;
 
@@ -20,35 +20,30 @@ data:
 
 /// A chart repository on loopback.
 struct Repository {
-    folder: PathBuf,
+    folder: TempDir,
     server: Server,
-    _scratch: Box<dyn AsRef<Path>>,
 }
 
 impl Repository {
     fn start() -> Self {
-        let scratch = flotilla_test_kit::scratch_dir();
-        let (folder, served) = (scratch.path().to_owned(), scratch.path().to_owned());
+        let folder = flotilla_test_kit::scratch_dir();
+        let served = folder.path().to_owned();
         let file = move |uri: Uri| {
             let name = uri.path().rsplit('/').next().unwrap_or_default();
             std::future::ready(std::fs::read(served.join(name)).map_err(|_| StatusCode::NOT_FOUND))
         };
-        Self {
-            folder,
-            server: Server::http(Router::new().fallback(file)),
-            _scratch: Box::new(scratch),
-        }
+        Self { folder, server: Server::http(Router::new().fallback(file)) }
     }
 
     fn helm(&self) -> Command {
         let mut command = Tool::Helm.command();
-        command.env_clear().env("HOME", &self.folder).current_dir(&self.folder);
+        command.env_clear().env("HOME", self.folder.path()).current_dir(&self.folder);
         command
     }
 
     fn publish(&self, charts: &[&str], version: &str, template: &str) {
         for name in charts {
-            let source = self.folder.join(name);
+            let source = self.folder.path().join(name);
             std::fs::create_dir_all(source.join("templates")).unwrap();
             let chart = json!({"apiVersion": "v2", "name": name, "version": version, "appVersion": version});
             std::fs::write(source.join("Chart.yaml"), chart.to_string()).unwrap();

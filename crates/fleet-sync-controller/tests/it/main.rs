@@ -1,5 +1,7 @@
 //! The real binary on a real API server, under its shipped RBAC.
 
+#![expect(clippy::unwrap_used, reason = "a helper fails its test by panicking")]
+
 mod agents;
 mod bad_input;
 mod cost;

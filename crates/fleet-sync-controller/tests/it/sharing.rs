@@ -182,3 +182,23 @@ fn a_group_does_not_grow_as_clusters_come_and_go() {
     assert_eq!((uid(&left), &left["spec"]), (uid(&group), &group["spec"]));
     assert_restart_writes_nothing(&mut controller);
 }
+
+#[test]
+fn what_another_shard_made_outlasts_a_lagging_cache() {
+    let plane = plane();
+    let proxy = Proxy::start(&plane);
+    let lagging = launch(&plane).arg("--watch-label-selector=other-shard").through(&proxy).start();
+    proxy.hold_watches("clusters.cluster.x-k8s.io");
+    let _working = launch(&plane).start();
+    add_cluster(&plane, "team/a", "classes/k");
+    wait_owners(&plane, SHARED, &["a"]);
+    plane.wait_exists(MAPPING, "classes/team");
+    plane.wait("Namespace", "team", "the annotation", is_workspace);
+    flotilla_test_kit::until("it to ask the server about all three", || {
+        lagging.requests().only(|request| request.namespace == "team").count("list", "clusters")
+            >= 3
+    });
+    proxy.heal();
+    lagging.settle();
+    assert!(lagging.requests().writes().is_empty(), "{}", lagging.requests().writes());
+}

@@ -39,7 +39,11 @@ pub fn launch(plane: &ControlPlane) -> Launch<'_> {
 pub fn configure(plane: &ControlPlane, spec: Value) {
     // The server turns a selector that an apply empties into null.
     if plane.get(CONFIG, CONFIG_NAME).is_some() {
-        plane.json_patch(CONFIG, CONFIG_NAME, json!([{"op": "replace", "path": "/spec", "value": spec}]));
+        plane.json_patch(
+            CONFIG,
+            CONFIG_NAME,
+            json!([{"op": "replace", "path": "/spec", "value": spec}]),
+        );
         return;
     }
     let api_version = "addons.cluster.x-k8s.io/v1alpha1";

@@ -131,7 +131,8 @@ fn free_form_fields_are_mirrored_through_every_change_of_shape() {
     let plane = plane();
     install_clouds(&plane);
     let mut cluster = cluster("team/a", "", json!({}));
-    cluster["spec"]["infrastructureRef"] = json!({"apiGroup": CLOUDS, "kind": "Nimbus", "name": "a"});
+    cluster["spec"]["infrastructureRef"] =
+        json!({"apiGroup": CLOUDS, "kind": "Nimbus", "name": "a"});
     apply_ready(&plane, &cluster);
     let mut controller = launch(&plane).start();
     for odd in [
@@ -143,8 +144,18 @@ fn free_form_fields_are_mirrored_through_every_change_of_shape() {
         json!({"a": "text"}),
         json!({}),
     ] {
-        let stored = plane.json_patch("Nimbus", "team/a", json!([{"op": "replace", "path": "/odd", "value": odd}]));
-        wait_for(&plane, FLEET_CLUSTER, "team/a", "/spec/templateValues/InfrastructureCluster/odd", stored["odd"].clone());
+        let stored = plane.json_patch(
+            "Nimbus",
+            "team/a",
+            json!([{"op": "replace", "path": "/odd", "value": odd}]),
+        );
+        wait_for(
+            &plane,
+            FLEET_CLUSTER,
+            "team/a",
+            "/spec/templateValues/InfrastructureCluster/odd",
+            stored["odd"].clone(),
+        );
     }
     assert_restart_writes_nothing(&mut controller);
 }
