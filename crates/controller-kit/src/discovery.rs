@@ -55,6 +55,15 @@ impl Pass {
         self.discover(question, group, kind).await
     }
 
+    /// Forgets what the server said of a kind's group. Call it when a call finds that the kind is not served after
+    /// all: the server may have described the group just before it acted on a change.
+    pub fn doubt(&self, kind: &Kind) {
+        self.kit.discovery.0.lock().retain(|question, _| match question {
+            Question::Version(api_version) => group_of(api_version) != kind.group(),
+            Question::Group(group) => group != kind.group(),
+        });
+    }
+
     async fn discover(
         &self,
         question: Question,
