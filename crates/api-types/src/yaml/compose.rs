@@ -27,7 +27,7 @@ pub fn parse(text: &str, budget: &mut Budget) -> Result<Vec<Document>, Error> {
         let (found, mended) = match error.kind() {
             ErrorKind::CommentNotSeparated => ('#', " #"),
             ErrorKind::PlainScalarStartsWithDashFlowIndicator => ('-', "'-'"),
-            _ => return Err(syntax_error(&error)),
+            _ => return Err(syntax_error(&error, &text)),
         };
         let at = error
             .marker()
@@ -35,7 +35,7 @@ pub fn parse(text: &str, budget: &mut Budget) -> Result<Vec<Document>, Error> {
             .filter(|at| text.get(*at..).is_some_and(|rest| rest.starts_with(found)));
         match (at, budget.charge(text.len())) {
             (Some(at), Ok(())) => text.to_mut().replace_range(at..=at, mended),
-            _ => return Err(syntax_error(&error)),
+            _ => return Err(syntax_error(&error, &text)),
         }
     }
 }
@@ -98,15 +98,32 @@ fn position(marker: &Marker) -> Position {
     Position { line: narrow(marker.line()), column: narrow(marker.col() + 1) }
 }
 
-fn syntax_error(error: &ScanError) -> Error {
+fn syntax_error(error: &ScanError, text: &str) -> Error {
+    let hint = hint(text, error.marker().line());
     let cause = match error.kind() {
         ErrorKind::RecursionLimitExceeded => Cause::TooDeep,
         ErrorKind::UnexpectedCharacter { .. } => {
-            Cause::invalid("invalid YAML: a character that cannot stand here")
+            Cause::Invalid(format!("invalid YAML: a character that cannot stand here{hint}"))
         }
-        kind => Cause::Invalid(format!("invalid YAML: {kind}")),
+        kind => Cause::Invalid(format!("invalid YAML: {kind}{hint}")),
     };
     cause.at(position(error.marker()))
+}
+
+/// What a chat window, a web page or an editor may have left on or just above a line that does not parse.
+fn hint(text: &str, line: usize) -> &'static str {
+    let near = || text.lines().take(line).skip(line.saturating_sub(3)).map(str::trim_ascii_start);
+    if near().any(|line| line.starts_with("```")) {
+        " (remove the Markdown code fence)"
+    } else if near().any(|line| line.contains('\u{a0}')) {
+        " (there is a no-break space on or just above this line; make it a plain one)"
+    } else if near().any(|line| line.contains(['‘', '’', '“', '”', '–', '—'])) {
+        " (there is a curly quote or a long dash on or just above this line; make it a plain one)"
+    } else if near().any(|line| line.starts_with("//") || line.starts_with("/*")) {
+        " (JSON has no comments, and YAML's start with #)"
+    } else {
+        ""
+    }
 }
 
 fn reading(style: ScalarStyle, tag: Option<&Tag>) -> Reading {

@@ -75,6 +75,18 @@ fn errors_give_the_place_and_never_the_text() {
 }
 
 #[test]
+fn what_pasting_leaves_behind_is_named() {
+    for (text, cause) in [
+        ("```yaml\na: 1\n```", "code fence"),
+        ("a:\u{a0}1\nb: 2", "no-break space"),
+        ("a: “b: c”", "curly quote"),
+        ("// note\n{\n\"a\": 1}", "no comments"),
+    ] {
+        assert!(refusal(text).contains(cause), "{}", refusal(text));
+    }
+}
+
+#[test]
 fn size_and_depth_are_bounded() {
     let level = |n: usize| format!("a{n}: &a{n} [{}]\n", vec![format!("*a{}", n - 1); 9].join(","));
     let bomb: String =
