@@ -94,7 +94,9 @@ impl Prepared {
                 object: Box::new(Identity::of(object)),
                 problem,
             };
-            crate::fields::ignored(object).map_err(unusable)?;
+            let steps: usize =
+                crate::fields::ignored(object).map_err(unusable)?.iter().map(Vec::len).sum();
+            budget.charge(128 * steps).map_err(|cause| unusable(cause.to_string()))?;
         }
         Ok(Built { objects, defaulted: variables.defaulted, unmatched })
     }

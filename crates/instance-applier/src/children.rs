@@ -113,18 +113,19 @@ impl<'a> Children<'a> {
     }
 
     /// An object as the cache has it. One that is not there may still exist, without the label.
-    pub async fn cached(&self, kind: &Kind, key: &Key) -> Result<Option<Live>, Failure> {
-        Ok(self.cache(kind).await.get(self.pass, key).map_err(refusal::unreadable)?.map(Live::from))
+    pub async fn cached(&self, kind: &Kind, key: &Key) -> Result<Option<Live>, Unreadable> {
+        Ok(self.cache(kind).await.get(self.pass, key)?.map(Live::from))
     }
 
     /// An object as the server has it.
     pub async fn fetch(&self, kind: &Kind, key: &Key) -> Result<Option<Value>, Failure> {
-        self.pass
-            .kit()
-            .api()
-            .get(kind, key)
-            .await
-            .map_err(|error| refusal::of_own_call(error, kind))
+        self.pass.kit().api().get(kind, key).await.map_err(|error| {
+            if error.is_not_found() {
+                self.pass.doubt(kind);
+                return Failure::stale(error.to_string());
+            }
+            refusal::of_own_call(error, kind)
+        })
     }
 
     pub async fn write(&self, write: Write) -> Result<Value, ApiError> {

@@ -11,6 +11,9 @@ pub type Path = Vec<String>;
 
 pub const REPLICAS: [&str; 2] = ["spec", "replicas"];
 
+/// The longest `ignore-fields` annotation.
+const LONGEST_LIST: usize = 8 << 10;
+
 /// Who set which fields of one object.
 pub struct Managers<'a> {
     /// Our entry; null if we never applied the object.
@@ -160,12 +163,14 @@ pub fn ignored(object: &Value) -> Result<Vec<Path>, String> {
         }
         Ok(path)
     };
-    annotation(object, cosmo::IGNORE_FIELDS)
-        .split(',')
-        .map(str::trim)
-        .filter(|p| !p.is_empty())
-        .map(path)
-        .collect()
+    let list = annotation(object, cosmo::IGNORE_FIELDS);
+    if list.len() > LONGEST_LIST {
+        return Err(format!(
+            "annotation {} is longer than {LONGEST_LIST} bytes",
+            cosmo::IGNORE_FIELDS
+        ));
+    }
+    list.split(',').map(str::trim).filter(|pointer| !pointer.is_empty()).map(path).collect()
 }
 
 /// Whether a field is at or below one of the paths.
@@ -279,5 +284,7 @@ mod tests {
             let object = json!({"metadata": {"annotations": {cosmo::IGNORE_FIELDS: pointer}}});
             assert!(ignored(&object).unwrap_err().contains(pointer));
         }
+        let long = json!({"metadata": {"annotations": {cosmo::IGNORE_FIELDS: "/a,".repeat(3000)}}});
+        assert!(ignored(&long).unwrap_err().contains("longer than"));
     }
 }

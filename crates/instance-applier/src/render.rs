@@ -41,8 +41,8 @@ struct RenderArgs {
 enum RenderError {
     #[error("{file}: {problem}")]
     File { file: String, problem: String },
-    #[error("no Instance or ClusterInstance in {0}")]
-    NoInstance(String),
+    #[error("no Instance or ClusterInstance in {files}{}", other_kind.as_ref().map(|kind| format!("; objects of other kinds, such as {kind:?}, are ignored")).unwrap_or_default())]
+    NoInstance { files: String, other_kind: Option<String> },
     #[error("{instance}: {template} not found in the input; add its file with -f")]
     TemplateNotFound { instance: String, template: String },
     #[error("{instance}, from {template}: {error}")]
@@ -81,7 +81,10 @@ fn render(args: &RenderArgs) -> Result<(String, String), RenderError> {
     let input = Input::read(&args.files, &args.namespace)?;
     if input.instances.is_empty() {
         let files: Vec<_> = args.files.iter().map(|path| input::name(path)).collect();
-        return Err(RenderError::NoInstance(files.join(", ")));
+        return Err(RenderError::NoInstance {
+            files: files.join(", "),
+            other_kind: input.other_kind,
+        });
     }
     let (mut output, mut warnings) = (String::new(), String::new());
     let mut work = Budget::new(WORK_LIMIT);

@@ -101,12 +101,10 @@ impl Templates {
                 format!("{} {}", instance.scope().template_kind(), instance.template_name());
             Failure::stall(reason::BUILD_FAILED, format!("cannot build {template}: {error}"))
         };
-        if prepared.source().text().len() <= QUICK_TEXT {
-            let mut budget = Budget::new(QUICK);
-            let built = prepared.build(instance, domain, &mut budget);
-            if built.is_ok() || budget.spent() < QUICK / 2 {
-                return built.map_err(failed);
-            }
+        if prepared.source().text().len() <= QUICK_TEXT
+            && let Ok(built) = prepared.build(instance, domain, &mut Budget::new(QUICK))
+        {
+            return Ok(built);
         }
         let (instance, domain) = (instance.clone(), domain.to_owned());
         let aside = async {

@@ -25,6 +25,8 @@ const READ_BUDGET: usize = 64 << 20;
 pub struct Input {
     templates: HashMap<(Scope, String), (Rc<str>, Prepared)>,
     pub instances: Vec<(Rc<str>, Instance)>,
+    /// The first kind that was ignored.
+    pub other_kind: Option<String>,
 }
 
 pub fn name(path: &Path) -> String {
@@ -72,6 +74,7 @@ impl Input {
         let Some(scope) =
             scope.filter(|_| api_version.is_empty() || group(api_version) == cosmo::GROUP)
         else {
+            self.other_kind.get_or_insert_with(|| format!("{kind:.64}"));
             return Ok(());
         };
         if api_version != cosmo::API_VERSION {

@@ -38,13 +38,29 @@ impl Sync<'_> {
         let reads_first = was_held || self.pass.kit().is_shadow();
         for at in 0..self.steps.len() {
             let step = &self.steps[at];
-            if step.is_open() && step.served {
-                let cached = self.children.cached(&step.kind, &step.desired.id.key()).await?;
-                let is_watched = cached.is_some();
-                self.observe(at, cached, is_watched)?;
-                if !is_watched && reads_first {
-                    self.fetch(at).await?;
+            if !step.is_open() || !step.served {
+                continue;
+            }
+            // Discovery lags behind a CRD that has just been deleted, and a cache behind one that is back.
+            if step
+                .definition
+                .is_some_and(|crd| self.steps[crd].live.is_none() && !self.pass.kit().is_shadow())
+            {
+                self.steps[at].served = false;
+                continue;
+            }
+            match self.children.cached(&step.kind, &step.desired.id.key()).await {
+                Ok(cached) => {
+                    let is_watched = cached.is_some();
+                    self.observe(at, cached, is_watched)?;
+                    if !is_watched && reads_first {
+                        self.fetch(at).await?;
+                    }
                 }
+                Err(error) if error.is_not_served() && step.definition.is_some() => {
+                    self.steps[at].served = false
+                }
+                Err(error) => return Err(refusal::unreadable(error)),
             }
         }
         if self.steps.iter().any(|step| step.is_open() && step.live.is_some()) {

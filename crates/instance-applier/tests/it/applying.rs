@@ -46,6 +46,17 @@ fn the_example_is_applied_and_reports_its_health() {
     );
     assert_eq!(world.object("Service", "shop/front-web")["spec"]["sessionAffinity"], "ClientIP");
 
+    let kubectl = |args: &str| {
+        String::from_utf8(world.kubectl().args(args.split(' ')).output().unwrap().stdout).unwrap()
+    };
+    assert_has(
+        &kubectl("-n shop get inst"),
+        &["TEMPLATE", "APPLIEDRESOURCES", "READY", "website", "False"],
+    );
+    let previewed =
+        crate::render::rendered(&kubectl("-n shop get instance/front template/website -o yaml"));
+    assert_eq!(previewed[0]["data"], page["data"]);
+
     let rolled_out = json!({"observedGeneration": 1, "replicas": 2, "updatedReplicas": 2, "readyReplicas": 2, "availableReplicas": 2});
     let requests = controller.requests_during(|| {
         world.patch_status("Deployment", "shop/front-web", rolled_out);

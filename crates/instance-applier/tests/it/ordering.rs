@@ -78,6 +78,12 @@ fn what_a_template_needs_comes_first_and_goes_last() {
         world.events("c")
     );
 
+    let first = world.object("widgets.v1.example.com", "fresh/w")["metadata"]["uid"].clone();
+    world.delete("CustomResourceDefinition", "widgets.example.com");
+    world.wait("widgets.v1.example.com", "fresh/w", "to be back", |widget| {
+        widget["metadata"]["uid"] != first
+    });
+
     // In a namespace that exists, the Pod's and the binding's dry runs fail for causes of their own.
     let requests = controller.requests_during(|| {
         set("second", &inside.map(|object| in_namespace(object, "ns")));
@@ -142,4 +148,16 @@ fn an_entry_outlives_its_api_version() {
 
     stop_serving("v2", &|| world.delete("CustomResourceDefinition", "widgets.example.com"));
     assert_eq!(resume(&[map("a", "1")]), ["i-a"]);
+}
+
+#[test]
+fn a_kind_that_vanishes_under_a_running_instance_leaves_its_inventory() {
+    let world = World::new();
+    let _controller = world.launch().start();
+    world.apply(widgets(&["v1"]));
+    world.apply(instance("i", json!({})));
+    world.revise(&[widget("v1", "w")], "Synced");
+    world.delete("CustomResourceDefinition", "widgets.example.com");
+    world.wait_gone("CustomResourceDefinition", "widgets.example.com");
+    assert_eq!(inventory(&world.revise(&[map("a", "1")], "Synced")), ["i-a"]);
 }

@@ -95,6 +95,14 @@ fn scalars_are_typed_and_quoted_as_kubectl_reads_them() {
 }
 
 #[test]
+fn keys_and_merges_are_read_as_kubectl_reads_them() {
+    let raw = "apiVersion: example.com/v1\nkind: Widget\nmetadata: {name: w}\nspec:\n  a: &a {k: 1, l: 1}\n  b: &b {k: 2}\n  \
+               before: {k: 0, <<: *a}\n  after: {<<: *a, k: 0}\n  both: {<<: [*b, *a]}\n  twice: {k: 1, k: 2}\n  \
+               keys: {on: 1, 0x10: 2, 1.50: 3, 'no': 4}\n  tags: [!!str 1, !!int '1', !!binary aGk=]\n";
+    assert_eq!(rendered(&of_template(raw, json!({})))[0]["spec"], read_by_kubectl(raw));
+}
+
+#[test]
 fn a_file_gives_the_same_objects_however_it_was_saved() {
     let example =
         |name: &str| workspace::read(format!("deploy/examples/instance-applier/{name}.yaml"));
