@@ -114,6 +114,8 @@ impl Reconciler for Inventory {
             );
             return Err(Failure::stall("InvalidName", message).announced());
         }
+        // A result that is reached without the cache must not stand once the cache is back.
+        self.caches.clusters.kind(pass)?;
         let account = self.accounts.open(pass, config.metadata.uid.as_deref().unwrap_or_default());
         let secret = self
             .caches

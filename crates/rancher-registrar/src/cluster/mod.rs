@@ -19,7 +19,7 @@ use self::memo::{Memo, Memos};
 use self::report::Report;
 use self::visit::Visit;
 use crate::inputs::Inputs;
-use crate::link::{Availability, Links};
+use crate::link::{Availability, Links, Ticket};
 use crate::plan::{self, Binding, Candidate, VERRAZZANO_FINALIZER};
 use crate::reason::{Reason, Stop};
 
@@ -42,6 +42,8 @@ struct Run<'a> {
     report: Report<'a>,
     memo: &'a mut Memo,
     period: Duration,
+    /// The last pass's claim to a listing. It is good for this pass alone.
+    ticket: Option<Ticket>,
 }
 
 impl Registrar {
@@ -61,7 +63,9 @@ impl Registrar {
         let report = Report::load(pass, &self.inputs, &cluster)?;
         let mut memo = self.memos.take(pass.key(), &cluster);
         let (inputs, links) = (&self.inputs, &*self.links);
+        let ticket = memo.ticket.take();
         let mut run = Run {
+            ticket,
             pass,
             inputs,
             links,

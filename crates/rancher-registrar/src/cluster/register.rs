@@ -60,7 +60,7 @@ impl Visit<'_, '_> {
                 (entry, Some(reached))
             }
         };
-        self.run.memo.name_taken = false;
+        (self.run.memo.name_taken, self.run.memo.attempted) = (false, None);
 
         // Trouble with labels must not keep the agent away, nor the other way round.
         let copied = self.copy_labels(&entry).await;

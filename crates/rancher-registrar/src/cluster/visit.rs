@@ -40,7 +40,7 @@ pub fn unreachable(error: workload::Error) -> Stop {
 
 impl<'v, 'a> Visit<'v, 'a> {
     pub(super) fn new(run: &'v mut Run<'a>, server: &'v RancherServerSpec, link: Rc<Link>) -> Self {
-        let honoured = run.memo.ticket.take_if(|ticket| link.honours(*ticket)).is_some();
+        let honoured = run.ticket.take_if(|ticket| link.honours(*ticket)).is_some();
         Self { fresh: honoured || run.pass.kit().is_shadow(), run, server, link }
     }
 
@@ -58,7 +58,7 @@ impl<'v, 'a> Visit<'v, 'a> {
     }
 
     pub fn ask_for_listing(&mut self) {
-        self.run.memo.ticket = Some(self.link.request_listing(self.uid(), self.run.memo.ticket));
+        self.run.memo.ticket = Some(self.link.request_listing(self.uid(), self.run.ticket));
     }
 
     /// Asks leave for a write to the Cluster's entry, which uses the fresh listing up. Shadow mode stops here.

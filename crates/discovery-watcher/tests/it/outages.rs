@@ -1,0 +1,132 @@
+//! No failure of SSO or OCM deletes a cluster.
+
+use std::time::Duration;
+
+use super::*;
+
+const ACCOUNT: [(&str, &str); 3] = [("a", "MOA"), ("b", "OCP"), ("c", "OCP")];
+
+#[test]
+fn every_failure_is_named_and_deletes_nothing() {
+    let world = World::new(&ACCOUNT);
+    let (plane, ocm) = (&world.plane, &world.ocm);
+    ocm.limit_pages_to(2);
+    let controller = world.synced();
+    let list = |total: usize| {
+        Fault::Answer(
+            200,
+            json!({"kind": "SubscriptionList", "total": total, "items": []}).to_string(),
+        )
+    };
+    let echo =
+        json!({"error": "server_error", "error_description": ocm::OFFLINE_TOKEN}).to_string();
+    for (call, fault, reason, text) in [
+        (Call::Page(1), Fault::Status(401), "OCMUnavailable", "401"),
+        (Call::Page(2), Fault::Status(403), "OCMUnavailable", "403"),
+        (Call::Page(1), Fault::Status(404), "OCMUnavailable", "404"),
+        (Call::Page(2), Fault::Status(429), "RateLimited", "429"),
+        (Call::Page(2), Fault::Status(500), "OCMUnavailable", "500"),
+        (Call::Page(1), Fault::Answer(302, String::new()), "OCMUnavailable", "302"),
+        (
+            Call::Page(1),
+            Fault::Answer(200, "<html></html>".into()),
+            "OCMUnavailable",
+            "SubscriptionList",
+        ),
+        (Call::Page(1), Fault::Answer(200, " ".repeat(33 << 20)), "OCMUnavailable", "32 MiB"),
+        (Call::Page(2), list(3), "IncompleteListing", "total"),
+        (Call::Page(2), list(2), "IncompleteListing", "changed"),
+        (Call::Token, Fault::Answer(400, echo), "SSOUnavailable", "400"),
+        (Call::Token, Fault::Answer(200, "{}".into()), "SSOUnavailable", "access token"),
+    ] {
+        ocm.rule(move |made, _| (*made == call).then(|| fault.clone()));
+        world.poke();
+        assert_eq!(world.says(MAIN, reason, text)["status"]["discoveredClusters"], 3);
+        assert_eq!(plane.wait_event(MAIN, reason)["type"], "Warning");
+    }
+    ocm.heal();
+    plane.wait_ready(CONFIG, MAIN);
+    assert_eq!((controller.requests().count("delete", "*"), ocm.count(&Call::Unknown)), (0, 0));
+    world.assert_no_secret_shows(&controller);
+}
+
+#[test]
+fn a_cluster_that_slips_between_pages_stays() {
+    let world = World::new(&ACCOUNT);
+    world.ocm.limit_pages_to(2);
+    let _controller = world.synced();
+    let uid = world.plane.object(FOUND, "default/id-c")["metadata"]["uid"].clone();
+    // One leaves and one arrives after the first page: the total holds, and `c` is on neither page.
+    world.ocm.rule(|call, account| {
+        if *call == Call::Page(2) && account[0]["display_name"] == "a" {
+            account.remove(0);
+            account.push(subscription("d", "OCP"));
+        }
+        None
+    });
+    world.poke();
+    until("the newcomer", || world.names().contains(&json!("d")));
+    world.poke();
+    world.await_names(&["b", "c", "d"]);
+    assert_eq!(world.plane.object(FOUND, "default/id-c")["metadata"]["uid"], uid);
+}
+
+#[test]
+fn a_401_earns_one_token_and_retry_after_holds_every_call() {
+    let world = World::new(&ACCOUNT);
+    let ocm = &world.ocm;
+    let mut faults = vec![Fault::Throttle(429, 2), Fault::Status(401)];
+    ocm.rule(move |call, _| matches!(call, Call::Page(_)).then(|| faults.pop()).flatten());
+    let _controller = world.launch().start();
+    world.says(MAIN, "RateLimited", "");
+    world.poke();
+    world.plane.wait_ready(CONFIG, MAIN);
+    let received = ocm.received();
+    let calls: Vec<&Call> = received.iter().map(|received| &received.call).collect();
+    assert_eq!(calls[..6], [[&Call::Token, &Call::Page(1)]; 3].concat());
+    assert!(received[4].at - received[3].at >= Duration::from_secs(2), "the hold was broken");
+}
+
+#[test]
+fn a_pass_that_hangs_holds_up_nothing_and_is_abandoned_with_its_secret() {
+    let world = World::new(&ACCOUNT);
+    let (plane, ocm) = (&world.plane, &world.ocm);
+    let other = Ocm::start(vec![subscription("x", "OCP")]);
+    let controller = world.launch().args(["--concurrency=1", "--allow-url", &other.url()]).start();
+    world.await_names(&["a", "b", "c"]);
+    controller.settle();
+    // The page that is held back would empty the inventory.
+    ocm.edit(Vec::clear);
+    ocm.rule(|call, _| matches!(call, Call::Page(_)).then_some(Fault::Hold));
+    world.poke();
+    until("the held page", || ocm.count(&Call::Page(1)) == 2);
+
+    plane.namespace("other");
+    let [credential, mut config] = Ocm::objects("other", json!({}));
+    config["metadata"]["annotations"] = json!({"ocmBaseURL": other.url()});
+    plane.apply(json!([
+        credential,
+        config,
+        managed_cluster(json!({"name": "b", "labels": {"clusterID": "id-b"}}))
+    ]));
+    plane.wait_ready(CONFIG, "other/discovery");
+    plane.wait_reason(FOUND, "default/id-b", "Managed", "ImportedAsManagedCluster");
+
+    plane.apply(secret("ocm", json!({"ocmAPIToken": "another"})));
+    ocm.heal();
+    world.says(MAIN, "CredentialRejected", "");
+    assert_eq!(world.names(), ["a", "b", "c"]);
+}
+
+#[test]
+fn the_account_is_read_again_at_each_interval() {
+    let world = World::new(&ACCOUNT);
+    let controller = world.launch().arg("--refresh-interval=300ms").start();
+    world.await_names(&["a", "b", "c"]);
+    world.ocm.edit(|account| account.truncate(1));
+    world.await_names(&["a"]);
+    world
+        .plane
+        .wait(CONFIG, MAIN, "the count", |config| config["status"]["discoveredClusters"] == 1);
+    assert!(controller.terminate().success());
+}

@@ -1,0 +1,316 @@
+//! rancher-registrar, with a stand-in for Rancher.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::time::Duration;
+
+use flotilla_api_types::rancher::MARK_LABEL;
+use flotilla_test_kit::stand_ins::rancher::{
+    API_TOKEN, CLUSTER, Call, Rancher, add_cluster, provision,
+};
+use flotilla_test_kit::{ControlPlane, Controller, Manifest, condition, id_of, until, workspace};
+use serde_json::{Value, json};
+
+use crate::scenario::{Account, Configure, Demo, SHARD_LABEL, Scenario, Story, Workload};
+
+pub const SCENARIO: Scenario = Scenario {
+    name: "rancher-registrar",
+    demo: |_| Box::new(Show { rancher: Rancher::start(), workload: ControlPlane::start() }),
+    story: |plane| Box::new(Tale::new(plane)),
+    workload: |_| {
+        Box::new(Load { rancher: Rancher::start(), workload: ControlPlane::start(), size: 0 })
+    },
+    size: 1000,
+};
+
+const REGISTRATION: &str = "RancherRegistration";
+
+fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+struct Show {
+    rancher: Rancher,
+    workload: ControlPlane,
+}
+
+impl Configure for Show {}
+
+impl Demo for Show {
+    fn play(&mut self, plane: &ControlPlane) -> Account {
+        let id = "shops/checkout";
+        let mut objects =
+            workspace::read("deploy/examples/rancher-registrar/server.yaml").objects();
+        objects[0]["stringData"] = json!({"token": API_TOKEN, "ca.crt": self.rancher.ca()});
+        let spec = &mut objects[1]["spec"];
+        spec["url"] = self.rancher.url().into();
+        spec["caSecretRef"] = spec["credentialsSecretRef"].clone();
+        spec["syncPeriodSeconds"] = 2.into();
+        plane.apply(objects);
+        plane.apply_example("rancher-registrar/cluster.yaml");
+        provision(plane, id, &self.workload.kubeconfig_with_certificate("admin"));
+        plane.wait_reason(REGISTRATION, id, "Ready", "WaitingForAgent");
+        until("the agent to connect", || self.rancher.run_agent(&self.workload).is_some());
+
+        let registration = plane.wait_ready(REGISTRATION, id);
+        let entry = self
+            .rancher
+            .entry(text(&registration["status"]["clusterID"]))
+            .expect("the recorded entry");
+        let agent = self.workload.object("Deployment", "cattle-system/cattle-cluster-agent");
+        Account {
+            went_in: vec![
+                "RancherServer main".into(),
+                format!("Cluster {id}, with the kubeconfig of a second API server"),
+            ],
+            came_out: vec![
+                format!(
+                    "entry {} ({}) in Rancher, labelled env={}",
+                    entry.id, entry.name, entry.labels["env"]
+                ),
+                format!("Deployment {} in the second API server", id_of(&agent)),
+                format!(
+                    "RancherRegistration {id}: {}",
+                    text(&condition(&registration, "Ready")["reason"])
+                ),
+            ],
+            stand_ins: vec![
+                "Rancher's API and its running agent; Cluster API's controllers".into(),
+            ],
+            to_try: vec!["kubectl get rancherservers,rancherregistrations -A".into()],
+        }
+    }
+}
+
+/// The Clusters of each spec by role, with their label `env`.
+const SPECS: [&[(&str, Option<&str>)]; 3] = [
+    &[("kept", Some("dev")), ("dropped", None)],
+    &[("kept", Some("prod")), ("added", None)],
+    &[("kept", None), ("dropped", Some("dev")), ("added", Some("dev"))],
+];
+
+/// The management cluster is also every Cluster's workload cluster.
+struct Tale {
+    rancher: Rancher,
+    kubeconfig: String,
+    /// The ID and UID of the Cluster in each role. A deletion cannot be taken back, so each gets a new name.
+    cast: BTreeMap<&'static str, (String, String)>,
+    made: usize,
+    /// Entries that are somebody else's.
+    foreign: Vec<String>,
+    /// The first entry that was seen with each mark.
+    first_entries: BTreeMap<String, String>,
+}
+
+impl Tale {
+    fn new(plane: &ControlPlane) -> Self {
+        let rancher = Rancher::start();
+        let spec = json!({"syncPeriodSeconds": 1, "allowReimport": true, "copyLabels": ["env"]});
+        plane.apply(rancher.objects("rancher", spec).to_vec());
+        let (foreign, kubeconfig) =
+            (vec![rancher.add("stranger")], plane.kubeconfig_with_certificate("workload"));
+        Self {
+            rancher,
+            kubeconfig,
+            cast: BTreeMap::new(),
+            made: 0,
+            foreign,
+            first_entries: BTreeMap::new(),
+        }
+    }
+
+    fn cast(&mut self, plane: &ControlPlane, roles: &[(&'static str, Option<&str>)]) {
+        for (_, (id, _)) in
+            self.cast.extract_if(.., |role, _| roles.iter().all(|(wanted, _)| wanted != role))
+        {
+            plane.delete(CLUSTER, &id);
+        }
+        for (role, env) in roles {
+            let (id, _) = self.cast.entry(role).or_insert_with(|| {
+                self.made += 1;
+                let id = format!("default/{role}-{}", self.made);
+                let uid = add_cluster(plane, &id, json!({}));
+                provision(plane, &id, &self.kubeconfig);
+                (id, uid)
+            });
+            plane.patch(CLUSTER, id, json!({"metadata": {"labels": {"env": env}}}));
+        }
+    }
+}
+
+impl Configure for Tale {}
+
+impl Story for Tale {
+    fn specs(&self) -> usize {
+        SPECS.len()
+    }
+
+    fn set(&mut self, plane: &ControlPlane, spec: usize) {
+        self.cast(plane, SPECS[spec]);
+    }
+
+    fn remove(&mut self, plane: &ControlPlane) {
+        self.cast(plane, &[]);
+    }
+
+    fn usurp(&mut self, _: &ControlPlane) -> bool {
+        let uid = &self.cast["dropped"].1;
+        let entry = self
+            .rancher
+            .entries()
+            .into_iter()
+            .find(|entry| entry.mark() == Some(uid))
+            .expect("an entry");
+        self.rancher.edit(&entry.id, |entry| drop(entry.labels.remove(MARK_LABEL)));
+        self.foreign.push(entry.id);
+        true
+    }
+
+    fn observe(&mut self, plane: &ControlPlane) -> Result<Value, String> {
+        let list = |kind| plane.try_list(kind, None, "").map_err(|error| error.to_string());
+        let (clusters, registrations) = (list(CLUSTER)?, list(REGISTRATION)?);
+        let mut entries = self.rancher.entries();
+        entries.retain(|entry| !self.foreign.contains(&entry.id));
+        // Each agent connects once it has been applied.
+        for applied in registrations
+            .iter()
+            .filter(|found| condition(found, "AgentApplied")["status"] == "True")
+        {
+            self.rancher.edit(text(&applied["status"]["clusterID"]), |entry| entry.connect());
+        }
+        let counts = [clusters.len(), registrations.len(), entries.len()];
+        if counts != [self.cast.len(); 3] {
+            return Err(format!(
+                "{counts:?} Clusters, Registrations and entries, for {:?}",
+                self.cast.keys()
+            ));
+        }
+        let state = |(role, (id, uid)): (&&str, &(String, String))| {
+            let found = |all: &[Value]| {
+                all.iter()
+                    .find(|found| id_of(found) == *id)
+                    .cloned()
+                    .ok_or(format!("{id} is missing"))
+            };
+            let (cluster, registration) = (found(&clusters)?, found(&registrations)?);
+            let entry = entries
+                .iter()
+                .find(|entry| entry.mark() == Some(uid))
+                .ok_or(format!("{id} has no entry"))?;
+            let (status, env) = (&registration["status"], json!(entry.labels.get("env")));
+            if condition(&registration, "Ready")["status"] != "True"
+                || status["clusterID"] != entry.id
+                || env != cluster["metadata"]["labels"]["env"]
+            {
+                return Err(format!("{id} has env {env} and {status}"));
+            }
+            Ok((
+                role.to_string(),
+                json!({"env": env, "origin": status["origin"], "finalizers": cluster["metadata"]["finalizers"]}),
+            ))
+        };
+        self.cast.iter().map(state).collect()
+    }
+
+    fn invariant(&mut self, _: &ControlPlane) -> Result<(), String> {
+        for entry in self.rancher.entries() {
+            let first = entry
+                .mark()
+                .map(|mark| self.first_entries.entry(mark.to_owned()).or_insert(entry.id.clone()));
+            if first.is_some_and(|first| *first != entry.id) {
+                return Err(format!("{} has had two entries", entry.name));
+            }
+        }
+        let lost = self
+            .foreign
+            .iter()
+            .find(|id| self.rancher.entry(id).is_none_or(|entry| entry.mark().is_some()));
+        lost.map_or(Ok(()), |id| Err(format!("entry {id} is somebody else's and was touched")))
+    }
+
+    fn collected(&self) -> &'static [&'static str] {
+        &[REGISTRATION]
+    }
+}
+
+/// All Clusters lead to one workload API server.
+struct Load {
+    rancher: Rancher,
+    workload: ControlPlane,
+    size: usize,
+}
+
+impl Configure for Load {}
+
+impl Workload for Load {
+    fn populate(&mut self, plane: &ControlPlane, size: usize) {
+        self.size = size;
+        self.rancher.tune(|habits| {
+            (habits.connects_on_download, habits.padding, habits.lingers_for) =
+                (true, 4096, Duration::ZERO)
+        });
+        let spec = json!({"syncPeriodSeconds": 10, "allowReimport": true, "copyLabels": ["round"]});
+        plane.apply(self.rancher.objects("rancher", spec).to_vec());
+        let kubeconfig = self.workload.kubeconfig_with_certificate("workload");
+        let clusters: Vec<Value> = (0..size)
+            .map(|n| json!({"id": format!("default/c{n}"), "shard": (n % 3).to_string()}))
+            .collect();
+        plane.each(&clusters, &|cluster| {
+            add_cluster(
+                plane,
+                text(&cluster["id"]),
+                json!({"labels": {SHARD_LABEL: cluster["shard"]}}),
+            );
+            provision(plane, text(&cluster["id"]), &kubeconfig);
+        });
+    }
+
+    fn rewind(&mut self) {
+        self.rancher.entries().iter().for_each(|entry| self.rancher.remove(&entry.id));
+    }
+
+    fn converged(&self, plane: &ControlPlane) -> Result<(), String> {
+        let ready = plane
+            .list(REGISTRATION)
+            .iter()
+            .filter(|found| condition(found, "Ready")["status"] == "True")
+            .count();
+        let entries = self.rancher.entries();
+        let marks: BTreeSet<_> = entries.iter().filter_map(|entry| entry.mark()).collect();
+        let counts = [ready, entries.len(), marks.len()];
+        if counts == [self.size; 3] {
+            Ok(())
+        } else {
+            Err(format!("{counts:?} Ready, entries and marks"))
+        }
+    }
+
+    fn change<'a>(
+        &'a mut self,
+        plane: &'a ControlPlane,
+        round: usize,
+    ) -> Box<dyn Fn() -> bool + 'a> {
+        let (cluster, value) = (format!("default/c{}", round % self.size), round.to_string());
+        let id = text(&plane.object(REGISTRATION, &cluster)["status"]["clusterID"]).to_owned();
+        plane.patch(CLUSTER, &cluster, json!({"metadata": {"labels": {"round": value}}}));
+        Box::new(move || {
+            self.rancher.entry(&id).is_some_and(|entry| entry.labels.get("round") == Some(&value))
+        })
+    }
+
+    fn extras(&mut self, _: &ControlPlane, _: &Controller) -> Vec<(String, String)> {
+        let calls = self.rancher.calls();
+        let registering =
+            &calls[..calls.iter().position(|call| *call == Call::Update).unwrap_or(calls.len())];
+        let listings = registering.iter().filter(|call| **call == Call::List).count();
+        vec![
+            (
+                "calls to Rancher to register".into(),
+                format!("{}, of which {listings} listings", registering.len()),
+            ),
+            (
+                "requests to workload clusters".into(),
+                self.workload.requests_by("workload").len().to_string(),
+            ),
+        ]
+    }
+}
