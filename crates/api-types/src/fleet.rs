@@ -1,6 +1,8 @@
 //! Fleet's kinds, with the fields that `fleet-sync-controller` sets or reads.
 
-use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::{
+    CustomResourceDefinition, JSONSchemaProps,
+};
 use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -198,15 +200,38 @@ fn quantity(_: &mut schemars::SchemaGenerator) -> schemars::Schema {
     schemars::json_schema!({"x-kubernetes-int-or-string": true, "nullable": true})
 }
 
-/// Stand-ins for the CRDs of the four kinds.
+/// Stand-ins for the CRDs of the four kinds. As in Fleet's own, an apply replaces a selector whole.
 pub fn crds() -> Vec<CustomResourceDefinition> {
+    let open = |fields: &[(&str, &JSONSchemaProps)]| JSONSchemaProps {
+        type_: Some("object".to_owned()),
+        x_kubernetes_preserve_unknown_fields: Some(true),
+        properties: (!fields.is_empty()).then(|| {
+            fields.iter().map(|&(name, field)| (name.to_owned(), field.clone())).collect()
+        }),
+        ..JSONSchemaProps::default()
+    };
+    let selector =
+        JSONSchemaProps { x_kubernetes_map_type: Some("atomic".to_owned()), ..open(&[]) };
     [
-        ("Cluster", "clusters"),
-        ("ClusterGroup", "clustergroups"),
-        ("BundleNamespaceMapping", "bundlenamespacemappings"),
-        ("ClusterRegistrationToken", "clusterregistrationtokens"),
+        ("Cluster", "clusters", open(&[])),
+        ("ClusterGroup", "clustergroups", open(&[("spec", &open(&[("selector", &selector)]))])),
+        (
+            "BundleNamespaceMapping",
+            "bundlenamespacemappings",
+            open(&[("bundleSelector", &selector), ("namespaceSelector", &selector)]),
+        ),
+        ("ClusterRegistrationToken", "clusterregistrationtokens", open(&[])),
     ]
-    .map(|(kind, plural)| stand_in::crd(GROUP, kind, plural, &[VERSION]))
+    .map(|(kind, plural, known)| {
+        let mut crd = stand_in::crd(GROUP, kind, plural, &[VERSION]);
+        let roots = crd
+            .spec
+            .versions
+            .iter_mut()
+            .filter_map(|version| version.schema.as_mut()?.open_api_v3_schema.as_mut());
+        roots.for_each(|root| root.properties.clone_from(&known.properties));
+        crd
+    })
     .into()
 }
 

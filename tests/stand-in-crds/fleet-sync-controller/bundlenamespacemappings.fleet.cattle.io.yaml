@@ -14,6 +14,15 @@ spec:
     schema:
       openAPIV3Schema:
         description: A stand-in for BundleNamespaceMapping of fleet.cattle.io. It checks nothing.
+        properties:
+          bundleSelector:
+            type: object
+            x-kubernetes-map-type: atomic
+            x-kubernetes-preserve-unknown-fields: true
+          namespaceSelector:
+            type: object
+            x-kubernetes-map-type: atomic
+            x-kubernetes-preserve-unknown-fields: true
         type: object
         x-kubernetes-preserve-unknown-fields: true
     served: true

@@ -14,6 +14,15 @@ spec:
     schema:
       openAPIV3Schema:
         description: A stand-in for ClusterGroup of fleet.cattle.io. It checks nothing.
+        properties:
+          spec:
+            properties:
+              selector:
+                type: object
+                x-kubernetes-map-type: atomic
+                x-kubernetes-preserve-unknown-fields: true
+            type: object
+            x-kubernetes-preserve-unknown-fields: true
         type: object
         x-kubernetes-preserve-unknown-fields: true
     served: true
