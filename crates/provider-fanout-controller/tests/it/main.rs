@@ -2,7 +2,13 @@
 
 #![allow(clippy::unwrap_used, reason = "a test fails by panicking")]
 
+mod clusters;
+mod cost;
 mod dns;
+mod generic;
+mod generic_faults;
+mod servers;
+mod takeover;
 
 use flotilla_test_kit::{ControlPlane, Controller, Launch, Lease, Pool, condition};
 use serde_json::{Value, json};

@@ -1,0 +1,79 @@
+//! One provider, and one instance in each of N namespaces.
+
+use flotilla_test_kit::{ControlPlane, Controller};
+use serde_json::{Value, json};
+
+use super::{INSTANCE, PROVIDER, bindy};
+use crate::scenario::{Configure, SHARD_LABEL, Workload};
+
+const STRANGERS: usize = 50;
+
+#[derive(Default)]
+pub struct Servers {
+    size: usize,
+}
+
+impl Configure for Servers {}
+
+fn namespace(index: usize) -> String {
+    format!("team-{index}")
+}
+
+impl Workload for Servers {
+    fn populate(&mut self, plane: &ControlPlane, size: usize) {
+        self.size = size;
+        let shard = |index: usize| json!({SHARD_LABEL: (index % 3).to_string()});
+        let spec =
+            json!({"version": "9.18", "global": {"recursion": false, "allowQuery": ["any"]}});
+        plane.apply(bindy(PROVIDER, json!({"name": "dns", "labels": shard(0)}), spec));
+        let of_each = |make: &dyn Fn(usize) -> Value| (0..size).map(make).collect::<Vec<_>>();
+        plane.apply_many(&of_each(&|i| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace(i)}})));
+        plane.apply_many(&of_each(&|i| {
+            let metadata = json!({"namespace": namespace(i), "name": "ns1", "labels": shard(i)});
+            bindy(
+                INSTANCE,
+                metadata,
+                json!({"clusterRef": "dns", "role": "primary", "replicas": 1}),
+            )
+        }));
+    }
+
+    fn converged(&self, plane: &ControlPlane) -> Result<(), String> {
+        let counted = plane.object(PROVIDER, "dns")["status"]["instanceCount"].take();
+        if counted != self.size {
+            return Err(format!("the provider counts {counted} of {} instances", self.size));
+        }
+        let instances = plane.list(INSTANCE);
+        let is_served =
+            |instance: &&Value| instance["status"]["conditions"][0]["reason"] == "NotReady";
+        match instances.iter().filter(is_served).count() {
+            served if served == self.size => Ok(()),
+            served => Err(format!("{served} of {} instances have all their children", self.size)),
+        }
+    }
+
+    fn change<'a>(
+        &'a mut self,
+        plane: &'a ControlPlane,
+        round: usize,
+    ) -> Box<dyn Fn() -> bool + 'a> {
+        let id = format!("{}/ns1", namespace(round % self.size));
+        let replicas = 2 + round / self.size % 90;
+        plane.patch(INSTANCE, &id, json!({"spec": {"replicas": replicas}}));
+        Box::new(move || plane.object("Deployment", &id)["spec"]["replicas"] == replicas)
+    }
+
+    fn extras(&mut self, plane: &ControlPlane, controller: &Controller) -> Vec<(String, String)> {
+        let stranger = |i: usize| {
+            let (kind, field) = [("ConfigMap", "data"), ("Secret", "stringData")][i % 2];
+            let metadata = json!({"namespace": namespace(0), "name": format!("other-{i}")});
+            json!({"apiVersion": "v1", "kind": kind, "metadata": metadata, field: {"blob": "x".repeat(512 << 10)}})
+        };
+        let before = controller.process().usage().resident;
+        let requests = controller
+            .requests_during(|| (0..STRANGERS).for_each(|i| drop(plane.create(stranger(i)))));
+        let grown = controller.process().usage().resident.saturating_sub(before) >> 10;
+        let label = format!("{STRANGERS} ConfigMaps and Secrets of others, 512 KiB each");
+        vec![(label, format!("{} requests, {grown} KiB more memory", requests.len()))]
+    }
+}
