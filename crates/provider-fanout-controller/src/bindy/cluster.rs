@@ -4,8 +4,8 @@ use std::collections::BTreeSet;
 use std::rc::Rc;
 
 use flotilla_api_types::bindy::{
-    Bind9Cluster, Bind9ClusterSpec, Bind9ClusterStatus, Bind9InstanceSpec, Bind9InstanceStatus,
-    CLUSTER_FINALIZER, INSTANCE_FINALIZER, Role,
+    Bind9Cluster, Bind9ClusterSpec, Bind9ClusterStatus, Bind9Instance, Bind9InstanceSpec,
+    Bind9InstanceStatus, CLUSTER_FINALIZER, INSTANCE_FINALIZER, Role,
 };
 use flotilla_api_types::condition::{self, READY};
 use flotilla_controller_kit::object::label;
@@ -17,7 +17,8 @@ use serde_json::json;
 use super::names::{self, CLUSTER, COMPONENT, INSTANCE_INDEX, MANAGED_BY, PART_OF, ROLE};
 use super::settings::check_cluster;
 use super::{
-    Bindy, MEMBERS, MOUNTS, drop_child_conditions, family, holds_zones, of_instances, verdict,
+    Bindy, MEMBERS, MOUNTS, drop_child_conditions, family, holds_zones, is_owned_by, of_instances,
+    verdict,
 };
 use crate::engine::{Child, Family, Faults, Tally, is_orphaning, without_blocking};
 
@@ -156,7 +157,18 @@ fn generated(cluster: &str, spec: &Bind9ClusterSpec, role: Role, index: i32) -> 
         "annotations": {INSTANCE_INDEX: index.to_string()},
         "finalizers": [INSTANCE_FINALIZER],
     });
-    let spec = Bind9InstanceSpec {
+    let spec = handed_down(cluster, spec, role, Bind9InstanceSpec::default());
+    Child { object: json!({"metadata": metadata, "spec": spec}), exact: HANDED_DOWN }
+}
+
+/// A generated instance's spec, with the fields that users may set taken from `own`.
+fn handed_down(
+    cluster: &str,
+    spec: &Bind9ClusterSpec,
+    role: Role,
+    own: Bind9InstanceSpec,
+) -> Bind9InstanceSpec {
+    Bind9InstanceSpec {
         cluster_ref: cluster.to_owned(),
         role,
         replicas: Some(1),
@@ -166,7 +178,16 @@ fn generated(cluster: &str, spec: &Bind9ClusterSpec, role: Role, index: i32) -> 
         volumes: spec.volumes.clone(),
         volume_mounts: spec.volume_mounts.clone(),
         bindcar_config: spec.global.as_ref().and_then(|global| global.bindcar_config.clone()),
-        ..Bind9InstanceSpec::default()
-    };
-    Child { object: json!({"metadata": metadata, "spec": spec}), exact: HANDED_DOWN }
+        ..own
+    }
+}
+
+/// Whether the cluster generated this instance and is about to change something that shows in its pods.
+pub fn will_change(cluster: &Bind9Cluster, instance: &Bind9Instance) -> bool {
+    let (meta, own) = (&instance.metadata, &instance.spec);
+    let is_as_generated = *own
+        == handed_down(&own.cluster_ref, &cluster.spec, own.role, own.clone())
+        && label(meta, MANAGED_BY) == Some("Bind9Cluster")
+        && label(meta, ROLE) == Some(own.role.as_str());
+    is_owned_by(meta, &cluster.metadata) && !is_as_generated
 }

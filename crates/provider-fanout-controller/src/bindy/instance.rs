@@ -1,34 +1,26 @@
-//! Bind9Instance: a server's children, each placed as soon as all that it depends on is in order.
+//! Bind9Instance: what it inherits, whether it may be touched, and its status.
 
 use std::rc::Rc;
-use std::time::Duration;
 
 use flotilla_api_types::bindy::{
     Bind9Cluster, Bind9Instance, Bind9InstanceStatus, ClusterReference, INSTANCE_FINALIZER,
 };
 use flotilla_api_types::condition::{self, Condition, READY};
 use flotilla_controller_kit::object::annotation;
-use flotilla_controller_kit::{
-    Cache, Done, Event, Failure, Key, Kind, Pass, Reconciler, StatusOf, Write,
-};
+use flotilla_controller_kit::{Done, Failure, Key, Kind, Pass, Reconciler, StatusOf};
 use jiff::Timestamp;
-use k8s_openapi::api::core::v1::{PersistentVolumeClaim, ServiceAccount};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
-use ring::rand::{self, SystemRandom};
 use serde_json::Value;
 
+use super::children::{Placed, Work};
+use super::cluster::will_change;
 use super::inherit::Layers;
-use super::key::{GeneratedKey, KEY_NAME, decoded};
-use super::names::{self, ACCEPT_ZONE_LOSS, HELD_AT};
-use super::server::{self, Files, Server};
-use super::settings::{KeyPolicy, KeySource, Settings, UserFile};
+use super::names::{ACCEPT_ZONE_LOSS, HELD_AT};
+use super::server::Server;
+use super::settings::Settings;
 use super::volumes::Cache as CacheVolume;
-use super::{Bindy, drop_child_conditions, family, hold, pod, verdict};
-use crate::engine::{
-    Family, Faults, SOURCE_NOT_FOUND, SYNC_FAILED, Tally, is_orphaning, refusal, without_blocking,
-};
-use crate::named::conf::KEY_FILE;
-use crate::named::{Invalid, key_file};
+use super::{Bindy, drop_child_conditions, family, pod, verdict};
+use crate::engine::{Family, Faults, Tally, is_applied_by, is_orphaning, without_blocking};
 
 const CLUSTER_NOT_FOUND: &str = "ClusterNotFound";
 
@@ -64,6 +56,15 @@ impl Reconciler for Instances {
             return Err(Failure::stall("ZonesUnmanaged", message).announced());
         }
         cluster.as_ref().map_err(Failure::clone)?;
+        if let Some(cluster) = parent
+            && self.is_too_early(&family, instance, cluster).await?
+        {
+            let message = format!(
+                "The server is taken over once Bind9Cluster {} and this instance are as their owners want them",
+                family.key(&instance.spec.cluster_ref)
+            );
+            return Err(if_it_lasts(pass, status, Failure::wait("Progressing", message)));
+        }
 
         let settings = Settings::resolve(&pass.key().name, layers)?;
         let server = Server::new(&instance.metadata, &settings);
@@ -132,18 +133,35 @@ impl Instances {
             );
             return Err(Failure::stall(CLUSTER_NOT_FOUND, message).announced());
         }
-        // A copy is usually a moment away, and saying so would cost each new instance a write.
-        let early = Failure::stale(&missing);
-        let is_reported =
-            status.stored_condition(READY).is_some_and(|ready| ready.reason == CLUSTER_NOT_FOUND);
-        if !is_reported && !pass.should_report(&early) {
-            return Err(early);
-        }
-        Err(Failure::wait(
-            CLUSTER_NOT_FOUND,
-            format!("{missing} yet; see the status of ClusterBind9Provider {name}"),
-        ))
+        let message = format!("{missing} yet; see the status of ClusterBind9Provider {name}");
+        Err(if_it_lasts(pass, status, Failure::wait(CLUSTER_NOT_FOUND, message)))
     }
+
+    /// Whether the server has yet to be taken over, and its settings are about to be put right. bindy lets copies and
+    /// generated instances drift; to take over first would make their repair restart the server.
+    async fn is_too_early(
+        &self,
+        family: &Family<'_>,
+        instance: &Bind9Instance,
+        cluster: &Bind9Cluster,
+    ) -> Result<bool, Failure> {
+        let live = family.find(&self.0.deployments, &family.owner.name).await.ok().flatten();
+        if live.is_none_or(|live| is_applied_by(&live, family.managers)) {
+            return Ok(false);
+        }
+        let provider =
+            self.0.providers.get(family.pass, &Key::cluster(&instance.spec.cluster_ref))?;
+        Ok(will_change(cluster, instance)
+            || provider.is_some_and(|provider| provider.will_change(cluster)))
+    }
+}
+
+/// Keeps quiet for some seconds about what a parent's pass is about to mend. Saying so would cost each instance a write.
+fn if_it_lasts(pass: &Pass, status: &StatusOf<Bind9InstanceStatus>, failure: Failure) -> Failure {
+    let early = Failure::stale(&failure.message);
+    let is_reported =
+        status.stored_condition(READY).is_some_and(|ready| ready.reason == failure.reason);
+    if is_reported || pass.should_report(&early) { failure } else { early }
 }
 
 fn report_inheritance(
@@ -191,218 +209,4 @@ fn remark(placed: Option<&Placed>, settings: &Settings) -> String {
         remark += ". Added zones are kept in an emptyDir, so a restart or key rotation erases them; see spec.storage";
     }
     remark
-}
-
-/// The key that the server is to use.
-struct ControlKey {
-    name: String,
-    file: String,
-}
-
-struct Placed {
-    deployment: Value,
-    is_held: bool,
-}
-
-/// One pass over an instance's children.
-struct Work<'a> {
-    bindy: &'a Bindy,
-    family: Family<'a>,
-    server: Server<'a>,
-    faults: Faults,
-}
-
-impl Work<'_> {
-    fn note<T>(&mut self, result: Result<T, Failure>) -> Option<T> {
-        self.faults.note("", self.family.pass.key(), result)
-    }
-
-    async fn place(&mut self, replicas: i32, status: &mut Bind9InstanceStatus) -> Option<Placed> {
-        let (bindy, name, settings) = (self.bindy, self.server.name, self.server.settings);
-        let account = self
-            .create_if_missing(
-                &bindy.accounts,
-                Kind::of::<ServiceAccount>(),
-                Some(server::account()),
-            )
-            .await;
-        let claim = self
-            .create_if_missing(
-                &bindy.claims,
-                Kind::of::<PersistentVolumeClaim>(),
-                self.server.claim(),
-            )
-            .await;
-        let (account, claim) = (self.note(account), self.note(claim));
-        let mounted = self.place_files(status).await;
-
-        let live = self.family.find(&bindy.deployments, name).await;
-        let live = self.note(live);
-        let service = self.server.service(live.as_ref().and_then(Option::as_ref));
-        let service = self.family.place(&bindy.services, service).await;
-        if let Some(service) = self.note(service) {
-            let address =
-                service["spec"]["clusterIP"].as_str().filter(|address| *address != "None");
-            status.service_address = address.map(str::to_owned);
-        }
-
-        let (live, mounted, (), ()) = (live?, mounted?, account?, claim?);
-        let wanted = self.server.deployment(
-            replicas,
-            &mounted,
-            self.family.pass.kit().namespace(),
-            live.as_ref(),
-        );
-        let (wanted, is_held) = hold::plan(wanted, live.as_ref());
-        let deployment = self.family.put(&bindy.deployments, wanted, live).await;
-        let deployment = self.note(deployment)?;
-
-        let config_map = names::config_map(name);
-        for (shelf, wanted) in [
-            (&bindy.services, name),
-            (&bindy.deployments, name),
-            (&bindy.config_maps, &config_map),
-            (&bindy.secrets, settings.key.secret()),
-        ] {
-            let keep = |name: &str| {
-                name == wanted
-                    || pod::mounted(&deployment, &shelf.kind.kind).any(|used| used == name)
-            };
-            self.family.sweep(shelf, keep, &mut self.faults).await;
-        }
-        Some(Placed { deployment, is_held })
-    }
-
-    /// Places the key and the ConfigMap, and returns all files that the pod mounts, if all are in order.
-    async fn place_files(&mut self, status: &mut Bind9InstanceStatus) -> Option<Files> {
-        let settings = self.server.settings;
-        let mut users = Some(Files::new());
-        for user in &settings.user_files {
-            let text = self.user_file(user).await;
-            users = self.note(text).zip(users).map(|(text, mut files)| {
-                files.insert(user.file, text);
-                files
-            });
-        }
-        let key = match &settings.key {
-            KeySource::Generated(policy) => self.generated_key(policy, status).await,
-            KeySource::Given { secret, field } => {
-                status.rndc_key_rotation = None;
-                self.given_key(secret, field).await
-            }
-        };
-        let key = self.note(key)?;
-        let mut files = self.server.files(&key.name);
-        let placed =
-            self.family.place(&self.bindy.config_maps, self.server.config_map(&files)).await;
-        self.note(placed)?;
-        files.extend(users?);
-        files.insert(KEY_FILE, key.file);
-        Some(files)
-    }
-
-    async fn generated_key(
-        &self,
-        policy: &KeyPolicy,
-        status: &mut Bind9InstanceStatus,
-    ) -> Result<ControlKey, Failure> {
-        let (family, shelf, now) = (&self.family, &self.bindy.secrets, Timestamp::now());
-        let live = family.find(shelf, &policy.secret).await?;
-        let fresh = rand::generate(&SystemRandom::new()).map_err(|_| {
-            Failure::retry(SYNC_FAILED, "The system gives no random numbers to make a key from")
-        })?;
-        let key = GeneratedKey::plan(policy, live.as_ref(), now, fresh.expose());
-        family.put(shelf, key.secret(self.server.metadata(&policy.secret)), live).await?;
-        if let Some(why) = key.renewal {
-            let note = format!(
-                "Made a new key in Secret {}, since {why}; the server restarts",
-                policy.secret
-            );
-            family.pass.event(Event::normal(family.parent(), "KeyRenewed", note));
-        }
-        if let Some(due) = key.due() {
-            family
-                .pass
-                .again_after(Duration::try_from(due.duration_since(now)).unwrap_or_default());
-        }
-        status.rndc_key_rotation = key.rotation();
-        Ok(ControlKey { name: KEY_NAME.to_owned(), file: key.file() })
-    }
-
-    async fn given_key(&self, secret: &str, field: &str) -> Result<ControlKey, Failure> {
-        let key = self.family.key(secret);
-        let content = self.bindy.commons.secrets.content(self.family.pass, &key).await?;
-        let content =
-            content.ok_or_else(|| not_found(field, format!("Secret {key} does not exist")))?;
-        let entry = content.data.get(KEY_FILE);
-        let entry = entry
-            .ok_or_else(|| not_found(field, format!("Secret {key} has no entry {KEY_FILE}")))?;
-        let file = decoded(entry).unwrap_or_default();
-        let name = key_file::key_name(&file)
-            .map_err(|why| Invalid::new(field, format!("{KEY_FILE} in Secret {key} {why}")))?;
-        Ok(ControlKey { name: name.to_owned(), file })
-    }
-
-    async fn user_file(
-        &self,
-        UserFile { file, config_map, field, .. }: &UserFile,
-    ) -> Result<String, Failure> {
-        let key = self.family.key(config_map);
-        let content = self.bindy.commons.config_maps.content(self.family.pass, &key).await?;
-        let content =
-            content.ok_or_else(|| not_found(field, format!("ConfigMap {key} does not exist")))?;
-        let text = content.data.get(*file).or_else(|| content.binary_data.get(*file));
-        text.cloned()
-            .ok_or_else(|| not_found(field, format!("ConfigMap {key} has no entry {file}")))
-    }
-
-    /// Creates an object that has no owner, and that is never changed or deleted.
-    async fn create_if_missing(
-        &self,
-        cache: &Cache<()>,
-        kind: Kind,
-        object: Option<Value>,
-    ) -> Result<(), Failure> {
-        let (family, Some(mut object)) = (&self.family, object) else { return Ok(()) };
-        object["metadata"]["namespace"] = family.namespace.into();
-        if cache.contains(family.pass, &Key::of_json(&object))? {
-            return Ok(());
-        }
-        match family.pass.write(Write::create(&kind, object).manager(family.managers.own)).await {
-            Err(error) if !error.is_stale() => Err(refusal(error)),
-            _ => Ok(()),
-        }
-    }
-
-    /// The kubelet waits for a volume's source by itself. This says which one keeps pods from starting.
-    fn explain_volumes(&mut self, deployment: &Value) {
-        let (bindy, pass) = (self.bindy, self.family.pass);
-        // In shadow mode our own have only been planned.
-        if pass.kit().is_shadow() {
-            return;
-        }
-        let (maps, secrets) =
-            (bindy.commons.config_maps.heads.cast(), bindy.commons.secrets.heads.cast());
-        for (kind, cache) in
-            [("ConfigMap", &maps), ("Secret", &secrets), ("PersistentVolumeClaim", &bindy.claims)]
-        {
-            for volume in pod::volumes_of(deployment) {
-                let Some((source, name)) = pod::source_of(volume, kind) else { continue };
-                let key = self.family.key(name);
-                if source["optional"] != true && matches!(cache.contains(pass, &key), Ok(false)) {
-                    let field =
-                        format!("The pod's volume {}", volume["name"].as_str().unwrap_or_default());
-                    self.faults.add(
-                        kind,
-                        &key,
-                        not_found(&field, format!("{kind} {key} does not exist")),
-                    );
-                }
-            }
-        }
-    }
-}
-
-fn not_found(field: &str, what: String) -> Failure {
-    Failure::stall(SOURCE_NOT_FOUND, format!("{field}: {what}"))
 }

@@ -37,7 +37,10 @@ const OPTIONS: [&str; 12] = [
 ];
 
 fn resolve(instance: &Value, cluster: &Value) -> Result<Settings, Invalid> {
-    let (instance, cluster) = (Bind9InstanceSpec::deserialize(instance).unwrap(), Bind9ClusterSpec::deserialize(cluster).unwrap());
+    let (instance, cluster) = (
+        Bind9InstanceSpec::deserialize(instance).unwrap(),
+        Bind9ClusterSpec::deserialize(cluster).unwrap(),
+    );
     Settings::resolve("dns", Layers::of(&instance, Some(&cluster)))
 }
 
@@ -63,7 +66,10 @@ fn load(files: &Files, key_file: &str) -> Result<String, String> {
 fn outline(printed: &str) -> (Vec<&str>, BTreeSet<&str>) {
     let (mut statements, mut options) = (Vec::new(), BTreeSet::new());
     for line in printed.lines() {
-        let Some(word) = line.split_whitespace().next().filter(|word| !word.starts_with('}')) else { continue };
+        let Some(word) = line.split_whitespace().next().filter(|word| !word.starts_with('}'))
+        else {
+            continue;
+        };
         match line.bytes().take_while(|byte| *byte == b'\t').count() {
             0 => statements.push(word),
             1 if statements.last() == Some(&"options") => drop(options.insert(word)),
@@ -95,24 +101,49 @@ fn address() -> impl Strategy<Value = String> {
     prop_oneof![
         any::<[u8; 4]>().prop_map(|octets| std::net::Ipv4Addr::from(octets).to_string()),
         any::<u128>().prop_map(|bits| std::net::Ipv6Addr::from(bits).to_string()),
-        one_of(&["0.0.0.0", "::", "::1", "::ffff:10.0.0.1", "::10.0.0.1", "fe80::1", "255.255.255.255"]),
+        one_of(&[
+            "0.0.0.0",
+            "::",
+            "::1",
+            "::ffff:10.0.0.1",
+            "::10.0.0.1",
+            "fe80::1",
+            "255.255.255.255"
+        ]),
     ]
 }
 
 fn list(names: &'static [&'static str]) -> impl Strategy<Value = Vec<String>> {
     let prefix = (address(), 0..=128_u8).prop_map(|(address, length)| {
         let address: std::net::IpAddr = address.parse().unwrap();
-        ipnet::IpNet::new(address, if address.is_ipv4() { length % 33 } else { length }).unwrap().trunc().to_string()
+        ipnet::IpNet::new(address, if address.is_ipv4() { length % 33 } else { length })
+            .unwrap()
+            .trunc()
+            .to_string()
     });
     let words = one_of(&["any", "none", "localhost", "localnets"]);
-    let target = prop_oneof![words, address(), prefix, r"key [a-c0-9_-]{1,3}(\.[a-c]{1,2})?\.?", one_of(names)];
+    let target = prop_oneof![
+        words,
+        address(),
+        prefix,
+        r"key [a-c0-9_-]{1,3}(\.[a-c]{1,2})?\.?",
+        one_of(names)
+    ];
     vec(text((one_of(&["", "", "!", "! "]), target).prop_map(|(not, target)| not + &target)), 0..3)
 }
 
 fn config() -> impl Strategy<Value = Value> {
     let lifetime = || {
-        let number = prop_oneof!["[3-9][0-9]{1,2}d", "[1-9][0-9]?[ym]", "[1-9][0-9]{3,4}h", "P[1-9]Y[0-9]M[0-9]DT[0-9]H"];
-        option::of(text(prop_oneof![number, one_of(&["unlimited", "30d", "720h", "100y", "2592001"])]))
+        let number = prop_oneof![
+            "[3-9][0-9]{1,2}d",
+            "[1-9][0-9]?[ym]",
+            "[1-9][0-9]{3,4}h",
+            "P[1-9]Y[0-9]M[0-9]DT[0-9]H"
+        ];
+        option::of(text(prop_oneof![
+            number,
+            one_of(&["unlimited", "30d", "720h", "100y", "2592001"])
+        ]))
     };
     let signing = (
         option::of(text(prop_oneof![one_of(&["default", "None", "insecure"]), "[a-c0-9][A-C_-]{0,3}"])),
@@ -140,13 +171,18 @@ fn config() -> impl Strategy<Value = Value> {
 }
 
 fn cluster() -> impl Strategy<Value = Value> {
-    let odd_name = text(prop_oneof![one_of(&["port", "geoip", "10", "1.2.3.4", "a.b", "-", "_x"]), "[a-cA-C0-9._-]{1,3}"]);
+    let odd_name = text(prop_oneof![
+        one_of(&["port", "geoip", "10", "1.2.3.4", "a.b", "-", "_x"]),
+        "[a-cA-C0-9._-]{1,3}"
+    ]);
     let odd = btree_map(odd_name, list(&["inner", "outer"]), 0..3);
-    (config(), list(&["any"]), list(&["inner"]), odd).prop_map(|(global, inner, outer, mut acls)| {
-        let transfer: Vec<_> = acls.keys().cloned().collect();
-        acls.extend([("inner".into(), inner), ("outer".into(), outer)]);
-        json!({"global": global, "acls": acls, "primary": {"allowTransfer": transfer}})
-    })
+    (config(), list(&["any"]), list(&["inner"]), odd).prop_map(
+        |(global, inner, outer, mut acls)| {
+            let transfer: Vec<_> = acls.keys().cloned().collect();
+            acls.extend([("inner".into(), inner), ("outer".into(), outer)]);
+            json!({"global": global, "acls": acls, "primary": {"allowTransfer": transfer}})
+        },
+    )
 }
 
 /// A key file in pieces that a person might type, put together with some slips.
@@ -155,9 +191,11 @@ fn key_text() -> impl Strategy<Value = String> {
     let name = text(prop_oneof![r#""[a-c0-9_-]{1,3}(\.[a-c])?\.?""#, "[a-c0-9]{1,3}"]);
     let algorithm = text(one_of(&["hmac-sha256", "\"hmac-sha512\"", "HMAC-MD5", "hmac-sha1"]));
     let secret = text(prop_oneof![r#""([A-Za-z0-9+/]{4} ?){1,4}""#, "[A-Za-z0-9+]{8}"]);
-    let key = (name, algorithm, secret, [gap(), gap(), gap(), gap()]).prop_map(|(name, algorithm, secret, [a, b, c, d])| {
-        format!("key{a}{name}{b}{{ algorithm {algorithm};{c}secret {secret}; }};{d}")
-    });
+    let key = (name, algorithm, secret, [gap(), gap(), gap(), gap()]).prop_map(
+        |(name, algorithm, secret, [a, b, c, d])| {
+            format!("key{a}{name}{b}{{ algorithm {algorithm};{c}secret {secret}; }};{d}")
+        },
+    );
     vec(key, 1..3).prop_map(|keys| keys.concat())
 }
 
@@ -227,9 +265,17 @@ fn a_full_spec_gives_these_children() {
     let meta = ObjectMeta { name: Some("dns".into()), ..ObjectMeta::default() };
     let server = Server::new(&meta, &settings);
     let files = server.files(KEY_NAME);
-    let objects = json!([server.claim(), server.service(None), server.deployment(1, &files, "bindy-system", None)]);
+    let objects = json!([
+        server.claim(),
+        server.service(None),
+        server.deployment(1, &files, "bindy-system", None)
+    ]);
     let files: Vec<_> = files.iter().map(|(name, text)| format!("# {name}\n{text}")).collect();
-    insta::assert_snapshot!(format!("{}\n{}", files.join("\n"), flotilla_api_types::yaml::to_string(&objects).unwrap()));
+    insta::assert_snapshot!(format!(
+        "{}\n{}",
+        files.join("\n"),
+        flotilla_api_types::yaml::to_string(&objects).unwrap()
+    ));
 }
 
 #[test]
@@ -239,20 +285,32 @@ fn what_a_pod_must_not_have_is_refused_by_field() {
     let signing = |more: Value| json!({"config": {"dnssec": {"signing": more}}});
     for (mut instance, field) in [
         (json!({"volumes": [{"name": "v", "hostPath": {"path": "/"}}]}), "volumes[0].hostPath"),
-        (json!({"volumes": [{"name": "v", "secret": {"secretName": "other"}}]}), "volumes[0].secret.secretName"),
+        (
+            json!({"volumes": [{"name": "v", "secret": {"secretName": "other"}}]}),
+            "volumes[0].secret.secretName",
+        ),
         (json!({"volumes": [{"name": "cache", "emptyDir": {}}]}), "volumes[0].name"),
         (mount("/etc/bind/x"), "volumeMounts[0].mountPath"),
         (mount("/data/../etc"), "volumeMounts[0].mountPath"),
         (json!({"storage": claim(json!({}))}), "storage.persistentVolumeClaim.size"),
-        (json!({"storage": claim(json!({"claimName": "db"}))}), "storage.persistentVolumeClaim.claimName"),
+        (
+            json!({"storage": claim(json!({"claimName": "db"}))}),
+            "storage.persistentVolumeClaim.claimName",
+        ),
         (json!({"storage": claim(json!({"size": "1Gi"})), "replicas": 2}), "replicas"),
         (json!({"rndcKey": {"algorithm": "hmac-sha1"}}), "rndcKey.algorithm"),
         (json!({"rndcKey": {"autoRotate": true, "rotateAfter": "30m"}}), "rndcKey.rotateAfter"),
         (json!({"rndcKey": {"autoRotate": true, "rotateAfter": "53w"}}), "rndcKey.rotateAfter"),
         (json!({"bindcarConfig": {"port": 5353}}), "bindcarConfig.port"),
         (json!({"version": "9 18"}), "version"),
-        (signing(json!({"enabled": true, "nsec3Iterations": 1})), "config.dnssec.signing.nsec3Iterations"),
-        (signing(json!({"enabled": true, "autoGenerate": false})), "config.dnssec.signing.autoGenerate"),
+        (
+            signing(json!({"enabled": true, "nsec3Iterations": 1})),
+            "config.dnssec.signing.nsec3Iterations",
+        ),
+        (
+            signing(json!({"enabled": true, "autoGenerate": false})),
+            "config.dnssec.signing.autoGenerate",
+        ),
     ] {
         json_patch::merge(&mut instance, &json!({"clusterRef": "c", "role": "primary"}));
         assert_eq!(resolve(&instance, &json!({})).unwrap_err().field, format!("spec.{field}"));

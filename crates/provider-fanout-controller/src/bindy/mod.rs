@@ -1,5 +1,6 @@
 //! bindy's three kinds: a provider's copies, a cluster's instances, and an instance's server.
 
+mod children;
 mod cluster;
 mod hold;
 mod inherit;
@@ -52,6 +53,7 @@ const MOUNTS: &str = "mounts";
 struct Bindy {
     commons: Commons,
     copies: Fanout<provider::Copy>,
+    providers: Cache<provider::Provider>,
     clusters: Shelf,
     instances: Shelf,
     deployments: Shelf,
@@ -79,6 +81,7 @@ pub fn start(kit: &Kit, commons: Commons) -> Result<(), SetupError> {
             Kind::of::<ClusterBind9Provider>(),
             &Managers::BINDY,
         ),
+        providers: kit.watch(Watch::of::<ClusterBind9Provider>()),
         clusters: whole(Kind::of::<Bind9Cluster>(), |watch| {
             watch.index(NAMED, |cluster| vec![text(cluster, "/metadata/name").to_owned()])
         }),
@@ -92,10 +95,9 @@ pub fn start(kit: &Kit, commons: Commons) -> Result<(), SetupError> {
         commons,
     });
 
-    let providers = kit.watch(Watch::of::<ClusterBind9Provider>());
     Loop::new("clusterbind9provider").coalesce(Fanout::<provider::Copy>::COALESCE).reconcile(
         kit,
-        &providers,
+        &bindy.providers,
         provider::Providers(bindy.clone()),
     );
     Loop::new("bind9cluster")
@@ -198,6 +200,10 @@ impl Bindy {
 
 fn controller(meta: &ObjectMeta) -> Option<&OwnerReference> {
     meta.owner_references.iter().flatten().find(|owner| owner.controller == Some(true))
+}
+
+fn is_owned_by(child: &ObjectMeta, parent: &ObjectMeta) -> bool {
+    controller(child).is_some_and(|owner| parent.uid.as_ref() == Some(&owner.uid))
 }
 
 /// The children of the cluster or instance whose status this is.

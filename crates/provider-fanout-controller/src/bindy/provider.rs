@@ -5,7 +5,8 @@ use std::rc::Rc;
 use std::slice;
 
 use flotilla_api_types::bindy::{
-    Bind9ClusterStatus, CLUSTER_FINALIZER, ClusterBind9Provider, ClusterBind9ProviderSpec, Role,
+    Bind9Cluster, Bind9ClusterSpec, Bind9ClusterStatus, CLUSTER_FINALIZER, ClusterBind9Provider,
+    ClusterBind9ProviderSpec, Role,
 };
 use flotilla_controller_kit::selector::{is_dns_label, is_label_value};
 use flotilla_controller_kit::{
@@ -17,7 +18,7 @@ use serde_json::{Map, Value, json};
 
 use super::names::{CLUSTER, MANAGED_BY};
 use super::settings::check_cluster;
-use super::{Bindy, CONSUMERS, NAMED, controller, drop_child_conditions, of_instances, verdict};
+use super::{Bindy, CONSUMERS, NAMED, drop_child_conditions, is_owned_by, of_instances, verdict};
 use crate::engine::{
     Blueprint, Body, Child, Demand, Faults, Item, Managers, SYNC_FAILED, Shelf, Standing, Tally,
     is_orphaning,
@@ -59,6 +60,14 @@ struct Namesake {
     status: Option<Bind9ClusterStatus>,
 }
 
+impl Provider {
+    /// Whether a cluster is a copy that this provider is about to change.
+    pub fn will_change(&self, cluster: &Bind9Cluster) -> bool {
+        is_owned_by(&cluster.metadata, &self.metadata)
+            && Bind9ClusterSpec::deserialize(&self.spec).is_ok_and(|spec| spec != cluster.spec)
+    }
+}
+
 pub struct Providers(pub Rc<Bindy>);
 
 impl Reconciler for Providers {
@@ -80,7 +89,7 @@ impl Reconciler for Providers {
             bindy.clusters.heads.cast::<Namesake>().each(pass, Select::Index(NAMED, name))?
         {
             let Namesake { metadata, status } = cluster?;
-            if controller(&metadata).map(|owner| &owner.uid) != provider.metadata.uid.as_ref() {
+            if !is_owned_by(&metadata, &provider.metadata) {
                 foreign.push(key.namespace);
             } else if bindy.commons.is_open(pass, &key.namespace)? {
                 copies.insert(key.namespace, status.unwrap_or_default());

@@ -4,20 +4,17 @@ use std::pin::pin;
 use std::time::Duration;
 
 use flotilla_controller_kit::object::{has_finalizer, metadata_of, text};
-use flotilla_controller_kit::{ApiError, Event, Failure, Key, Metadata, Pass, Write, drift};
+use flotilla_controller_kit::{ApiError, Failure, Key, Metadata, Pass, Write, drift};
 use k8s_openapi::api::core::v1::ObjectReference;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference};
 use serde_json::{Value, json};
 
 use super::fault::{CONFLICT, Faults, refusal};
-use super::ownership::{Managers, REPAIRER, surplus};
+use super::ownership::{Managers, surplus};
 use super::shelf::{Found, Shelf};
 
 /// On a child whose values the server defaults or respells, so that they cannot be compared: what was last applied.
 const DIGEST: &str = "fanout.flotilla.dev/applied-digest";
-/// How the API server's validation says that a field cannot be changed.
-const IMMUTABLE: [&str; 5] =
-    ["immutable", "may not change", "cannot change", "may not be changed", "for fields other than"];
 /// How long a namespace's pass may count towards `--concurrency`.
 const SLOW: Duration = Duration::from_secs(5);
 
@@ -119,18 +116,22 @@ impl Family<'_> {
             return Err(still_there(shelf, &key));
         }
 
-        let mut current = match self.apply(shelf, &wanted, Some(live.clone())).await {
+        let (mut current, mut is_done) = match self.apply(shelf, &wanted, Some(live.clone())).await
+        {
             Err(error) if error.code() == Some(422) && !error.is_stale() => {
-                self.overcome(shelf, &wanted, &live, error).await?
+                (self.repair(shelf, &wanted, &live, error).await?, false)
             }
-            result => result.map_err(refusal)?,
+            result => (Some(result.map_err(refusal)?), true),
         };
-        if self.managers.has_inheritance(&current) && !self.pass.kit().is_shadow() {
-            current = self
-                .inherit(shelf, &current, exact.iter().any(|at| at.starts_with("/spec")))
-                .await?;
-            current = self.apply(shelf, &wanted, Some(current)).await.map_err(refusal)?;
+        let inherited = current.as_ref().filter(|current| self.managers.has_inheritance(current));
+        if let Some(inherited) = inherited.filter(|_| !self.pass.kit().is_shadow()) {
+            let shares_spec = exact.iter().any(|at| at.starts_with("/spec"));
+            (current, is_done) = (Some(self.inherit(shelf, inherited, shares_spec).await?), false);
         }
+        let current = match current {
+            Some(current) if is_done => current,
+            current => self.apply(shelf, &wanted, current).await.map_err(refusal)?,
+        };
         let unwanted = surplus(&wanted, &current, exact);
         if unwanted.is_empty() {
             return Ok(current);
@@ -172,56 +173,6 @@ impl Family<'_> {
                 current => Ok(current),
             },
         }
-    }
-
-    /// Deals with an apply that validation refused. The cause may be an immutable field, or an edit that an apply
-    /// merges with where it should replace it, such as a port's number or a volume's source.
-    async fn overcome(
-        &self,
-        shelf: &Shelf,
-        wanted: &Value,
-        live: &Value,
-        error: ApiError,
-    ) -> Result<Value, Failure> {
-        let (key, meta) = (Key::of_json(wanted), metadata_of(live));
-        let causes = causes(&error);
-        if !causes.iter().any(|(_, message)| IMMUTABLE.iter().any(|words| message.contains(words)))
-        {
-            let mut patch = wanted.clone();
-            patch["metadata"].as_object_mut().map(|metadata| {
-                metadata.retain(|name, _| name == "labels" || name == "annotations")
-            });
-            let repair =
-                Write::merge(&shelf.kind, &key, patch).manager(REPAIRER).if_unchanged(&meta);
-            return self
-                .pass
-                .write(repair)
-                .await
-                .map_err(|other| refusal(if other.is_stale() { other } else { error }));
-        }
-
-        // The old one stays unless the new one would be accepted, but for the name and resources that it frees.
-        let trial = Write::create(&shelf.kind, wanted.clone()).manager(self.managers.own).dry_run();
-        if let Err(verdict) = self.pass.write(trial).await {
-            let own_port = |(field, message): &(&str, &str)| {
-                field.ends_with("odePort") && message.contains("already allocated")
-            };
-            let found = self::causes(&verdict);
-            let is_quota = verdict.is_forbidden() && verdict.to_string().contains("exceeded quota");
-            if !(verdict.code() == Some(409)
-                || is_quota
-                || (!found.is_empty() && found.iter().all(own_port)))
-            {
-                return Err(refusal(verdict));
-            }
-        }
-        if !self.send(Write::delete(&shelf.kind, &key, ""), &meta).await?.is_null() {
-            return Err(still_there(shelf, &key));
-        }
-        let note =
-            format!("Replacing {} {key}, since an immutable field must change", shelf.kind.kind);
-        self.pass.event(Event::normal(self.parent(), "Replaced", note));
-        self.apply(shelf, wanted, None).await.map_err(refusal)
     }
 
     /// Moves fields to our manager, which could otherwise never remove them.
@@ -290,21 +241,12 @@ impl Family<'_> {
     }
 
     /// Writes to an object only if it is still as `meta` shows it, and so still ours.
-    async fn send(&self, write: Write, meta: &ObjectMeta) -> Result<Value, Failure> {
+    pub(super) async fn send(&self, write: Write, meta: &ObjectMeta) -> Result<Value, Failure> {
         self.pass.write(write.manager(self.managers.own).if_unchanged(meta)).await.map_err(refusal)
     }
 }
 
-fn causes(error: &ApiError) -> Vec<(&str, &str)> {
-    let details = error.status().and_then(|status| status.details.as_ref());
-    details
-        .iter()
-        .flat_map(|details| &details.causes)
-        .map(|cause| (&*cause.field, &*cause.message))
-        .collect()
-}
-
-fn still_there(shelf: &Shelf, key: &Key) -> Failure {
+pub(super) fn still_there(shelf: &Shelf, key: &Key) -> Failure {
     Failure::stale(format!(
         "{} {key} is being deleted, and will be made again once its finalizers let it go",
         shelf.kind.kind

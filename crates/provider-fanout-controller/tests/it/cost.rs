@@ -9,7 +9,9 @@ const NAMESPACES: usize = 40;
 #[test]
 fn requests_follow_change() {
     let plane = PLANES.lease();
-    let of_each = |make: &dyn Fn(String) -> Value| (0..NAMESPACES).map(|i| make(format!("n{i}"))).collect::<Vec<_>>();
+    let of_each = |make: &dyn Fn(String) -> Value| {
+        (0..NAMESPACES).map(|i| make(format!("n{i}"))).collect::<Vec<_>>()
+    };
     plane.apply_many(&of_each(&|name| object("v1", "Namespace", &name, json!({}))));
     plane.apply_many(&of_each(&|name| instance(&format!("{name}/dns"), "dns", json!({}))));
     plane.apply(bindy(PROVIDER, "dns", json!({})));
@@ -19,7 +21,11 @@ fn requests_follow_change() {
     controller.assert_quiet();
     let requests = controller.requests();
     assert!(requests.len() <= 16 * NAMESPACES, "{:?}", requests.by_resource());
-    assert!(requests.count("patch", "clusterbind9providers/status") < NAMESPACES / 2, "{:?}", requests.by_resource());
+    assert!(
+        requests.count("patch", "clusterbind9providers/status") < NAMESPACES / 2,
+        "{:?}",
+        requests.by_resource()
+    );
 
     let restart = controller.requests_of_restart();
     assert!(restart.writes().is_empty() && restart.len() <= NAMESPACES, "{restart}");

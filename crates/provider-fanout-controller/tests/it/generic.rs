@@ -38,11 +38,18 @@ fn the_examples_do_their_chores() {
     for name in ["registry-login", "ca-bundle", "tenant-baseline"] {
         assert_eq!(ready_message(&plane, KIND, name, "AllReady"), "All 1 consumers are ready");
     }
-    let [source, copy] = ["registry-source", "shop"].map(|at| plane.object("Secret", &format!("{at}/registry-login")));
+    let [source, copy] = ["registry-source", "shop"]
+        .map(|at| plane.object("Secret", &format!("{at}/registry-login")));
     assert_eq!((&copy["type"], &copy["data"]), (&source["type"], &source["data"]));
-    assert_eq!(copy["metadata"]["labels"], json!({"fanout.flotilla.dev/provider": "registry-login"}));
+    assert_eq!(
+        copy["metadata"]["labels"],
+        json!({"fanout.flotilla.dev/provider": "registry-login"})
+    );
     assert!(copy["metadata"]["annotations"].is_null());
-    assert_eq!(plane.object("ConfigMap", "payments/ca-bundle")["data"].as_object().unwrap().len(), 1);
+    assert_eq!(
+        plane.object("ConfigMap", "payments/ca-bundle")["data"].as_object().unwrap().len(),
+        1
+    );
 
     // The server adds a protocol to the policy's port, which must not look like drift, nor hide it.
     let (kind, id) = ("NetworkPolicy", "tenant-blue/own-namespace-and-https");
@@ -52,7 +59,11 @@ fn the_examples_do_their_chores() {
     plane.patch(kind, id, json!({"spec": {"ingress": [{}]}}));
     wait_at(&plane, kind, id, "/spec", policy["spec"].clone());
 
-    plane.patch("Namespace", "tenant-blue", json!({"metadata": {"labels": {"example.com/tenant": null}}}));
+    plane.patch(
+        "Namespace",
+        "tenant-blue",
+        json!({"metadata": {"labels": {"example.com/tenant": null}}}),
+    );
     plane.wait_gone(kind, id);
     plane.wait_gone("ResourceQuota", "tenant-blue/tenant");
     plane.wait_reason(KIND, "tenant-baseline", "Ready", "NoConsumers");
@@ -87,9 +98,14 @@ fn copies_follow_their_source_and_stay_while_it_is_missing() {
     plane.apply(provider(json!([copied("Secret", &["one", "three"])]), json!({})));
     assert_has(&ready_message(&plane, KIND, "p", "SourceNotFound"), "has no key \"three\"");
     plane.delete("Secret", "c/source");
-    let status = plane.wait(KIND, "p", "the source to be missed", |p| p["status"].to_string().contains("does not exist"));
+    let status = plane.wait(KIND, "p", "the source to be missed", |p| {
+        p["status"].to_string().contains("does not exist")
+    });
     let problem = &status["status"]["problems"][0];
-    assert_eq!([&problem["namespace"], &problem["kind"], &problem["name"]], ["c", "Secret", "source"]);
+    assert_eq!(
+        [&problem["namespace"], &problem["kind"], &problem["name"]],
+        ["c", "Secret", "source"]
+    );
     assert_untouched(&plane, &replaced);
     source(json!({"data": {"one": "MQ==", "three": "Mw=="}}));
     plane.wait_reason(KIND, "p", "Synced", "Synced");
@@ -101,8 +117,12 @@ fn copies_follow_their_source_and_stay_while_it_is_missing() {
 fn objects_outlast_a_consumer_by_the_delay_but_not_a_denial() {
     let (plane, mut controller) = start();
     let allowed = json!({"matchExpressions": [{"key": "denied", "operator": "DoesNotExist"}]});
-    let more = json!({"allowedNamespaces": allowed, "removalDelaySeconds": 3600, "defaultNamespace": "c"});
-    plane.apply(provider(json!([template("ConfigMap", "for-$(FANOUT_NAMESPACE)", json!({}))]), more));
+    let more =
+        json!({"allowedNamespaces": allowed, "removalDelaySeconds": 3600, "defaultNamespace": "c"});
+    plane.apply(provider(
+        json!([template("ConfigMap", "for-$(FANOUT_NAMESPACE)", json!({}))]),
+        more,
+    ));
     plane.wait_reason(KIND, "p", "Ready", "NoConsumers");
     assert!(plane.get("ConfigMap", "c/for-c").is_some());
     let is_unwanted = |object: &Value| object.pointer(UNWANTED_SINCE).is_some();
@@ -117,12 +137,20 @@ fn objects_outlast_a_consumer_by_the_delay_but_not_a_denial() {
     assert_restart_writes_nothing(&mut controller);
 
     // One that is being deleted does not count, and the default namespace is wanted again.
-    plane.patch("ServiceAccount", "a/user", json!({"metadata": {"finalizers": ["example.com/hold"]}}));
+    plane.patch(
+        "ServiceAccount",
+        "a/user",
+        json!({"metadata": {"finalizers": ["example.com/hold"]}}),
+    );
     plane.delete("ServiceAccount", "a/user");
     plane.wait("ConfigMap", "a/for-a", "to be unwanted", is_unwanted);
     wait_at(&plane, "ConfigMap", "c/for-c", UNWANTED_SINCE, Value::Null);
     let nearly = (jiff::Timestamp::now() - jiff::SignedDuration::from_secs(3599)).to_string();
-    plane.patch("ConfigMap", "a/for-a", json!({"metadata": {"annotations": {"fanout.flotilla.dev/unwanted-since": nearly}}}));
+    plane.patch(
+        "ConfigMap",
+        "a/for-a",
+        json!({"metadata": {"annotations": {"fanout.flotilla.dev/unwanted-since": nearly}}}),
+    );
     plane.wait_gone("ConfigMap", "a/for-a");
 }
 
@@ -144,7 +172,10 @@ fn children_are_found_again_after_downtime_and_deletion_follows_the_policy() {
     plane.delete(KIND, "p");
     plane.wait_gone(KIND, "p");
     let orphan = plane.object("ConfigMap", "a/x");
-    assert!(orphan["metadata"]["ownerReferences"].is_null() && orphan["metadata"]["labels"].is_null(), "{orphan}");
+    assert!(
+        orphan["metadata"]["ownerReferences"].is_null() && orphan["metadata"]["labels"].is_null(),
+        "{orphan}"
+    );
 
     plane.apply(provider(json!(objects), json!({})));
     plane.wait_reason(KIND, "p", "Synced", "Conflict");

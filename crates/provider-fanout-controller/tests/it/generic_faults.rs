@@ -21,31 +21,49 @@ fn a_bad_spec_is_named_and_children_stay() {
 
     let consumer = |kind: &str, path: &str| json!({"consumers": [{"apiVersion": "v1", "kind": kind, "namePath": path}]});
     let twice = ["x"; 2].map(|name| template("Secret", name, json!({})));
-    let selector = json!({"allowedNamespaces": {"matchExpressions": [{"key": "a", "operator": "Near"}]}});
+    let selector =
+        json!({"allowedNamespaces": {"matchExpressions": [{"key": "a", "operator": "Near"}]}});
     for (objects, more, reason, part) in [
-        (json!([template("Namespace", "x", json!({}))]), json!({}), "InvalidSpec", "objects[0].template: Namespace is cluster-scoped"),
+        (
+            json!([template("Namespace", "x", json!({}))]),
+            json!({}),
+            "InvalidSpec",
+            "objects[0].template: Namespace is cluster-scoped",
+        ),
         (json!(twice), json!({}), "InvalidSpec", "objects[1]"),
         (json!([copied("Service", &[])]), json!({}), "InvalidSpec", "objects[0].copyFrom"),
         (json!([copied("Secret", &[])]), json!({}), "InvalidSpec", "service-account token"),
         (json!([]), consumer("ServiceAccount", "a[0]"), "InvalidSpec", "consumers[0].namePath"),
         (json!([]), consumer("Node", "a"), "InvalidSpec", "Node is cluster-scoped"),
         (json!([]), consumer("Secret", "data.a"), "InvalidSpec", "only the metadata of Secrets"),
-        (json!([]), selector, "InvalidSpec", "spec.allowedNamespaces"),
         (json!([template("ConfigMop", "x", json!({}))]), json!({}), "KindNotFound", "ConfigMop"),
         (json!([]), consumer("Nothing", "a"), "KindNotFound", "Nothing"),
         (json!([]), consumer("Pod", "a"), "Forbidden", "pods"),
+        (json!([]), selector, "InvalidSpec", "spec.allowedNamespaces"),
     ] {
         plane.apply(provider(objects, more));
         assert_has(&ready_message(&plane, KIND, "p", reason), part);
         let provider = plane.object(KIND, "p");
-        assert_eq!([&condition(&provider, "Synced")["reason"], &provider["status"]["problems"][0]["reason"]], [reason; 2]);
+        assert_eq!(
+            [
+                &condition(&provider, "Synced")["reason"],
+                &provider["status"]["problems"][0]["reason"]
+            ],
+            [reason; 2]
+        );
         assert_untouched(&plane, &child);
     }
 
     let mut long = provider(json!([]), json!({}));
     long["metadata"]["name"] = "n".repeat(64).into();
     assert_has(&plane.try_apply(long).unwrap_err().message, "metadata.name");
-    assert_has(&plane.try_apply(provider(json!([]), json!({"allowedNamespaces": null}))).unwrap_err().message, "allowedNamespaces");
+    assert_has(
+        &plane
+            .try_apply(provider(json!([]), json!({"allowedNamespaces": null})))
+            .unwrap_err()
+            .message,
+        "allowedNamespaces",
+    );
 }
 
 #[test]
@@ -56,8 +74,12 @@ fn a_kind_is_picked_up_when_it_is_served_and_consumers_are_counted_by_their_cond
     let role = json!({"metadata": {"labels": {"fanout.flotilla.dev/aggregate-to-controller": "true"}}, "rules": [rule]});
     plane.apply(object("rbac.authorization.k8s.io/v1", "ClusterRole", "widgets", role));
     plane.aggregate_roles();
-    let consumers = json!({"consumers": [{"apiVersion": version, "kind": "Widget", "readyCondition": "Up"}]});
-    plane.apply(provider(json!([{"template": object(version, "Widget", "placed", json!({}))}]), consumers));
+    let consumers =
+        json!({"consumers": [{"apiVersion": version, "kind": "Widget", "readyCondition": "Up"}]});
+    plane.apply(provider(
+        json!([{"template": object(version, "Widget", "placed", json!({}))}]),
+        consumers,
+    ));
     plane.wait_reason(KIND, "p", "Synced", "KindNotFound");
     plane.apply(json!(stand_in::crd(group, "Widget", "widgets", &["v1"])));
     plane.wait_reason(KIND, "p", "Ready", "NoConsumers");
@@ -66,7 +88,11 @@ fn a_kind_is_picked_up_when_it_is_served_and_consumers_are_counted_by_their_cond
         plane.apply(object(version, "Widget", id, json!({})));
     }
     plane.wait_reason(KIND, "p", "Ready", "NotReady");
-    plane.patch_status("Widget", "a/one", json!({"conditions": [{"type": "Up", "status": "True"}]}));
+    plane.patch_status(
+        "Widget",
+        "a/one",
+        json!({"conditions": [{"type": "Up", "status": "True"}]}),
+    );
     assert_eq!(ready_message(&plane, KIND, "p", "PartiallyReady"), "1/2 consumers are ready");
     assert!(plane.get("Widget", "a/placed").is_some());
 
@@ -83,10 +109,15 @@ fn one_namespace_holds_up_no_other() {
         plane.namespace(namespace);
         consume(&plane, namespace);
     }
-    let theirs = |namespace: &String| plane.apply(object("v1", "ConfigMap", &format!("{namespace}/x"), json!({})));
+    let theirs = |namespace: &String| {
+        plane.apply(object("v1", "ConfigMap", &format!("{namespace}/x"), json!({})))
+    };
     let theirs: Vec<Value> = names.iter().map(theirs).collect();
     plane.delete("Namespace", "b");
-    plane.apply(provider(json!([template("ConfigMap", "x", json!({"data": {"a": "b"}}))]), json!({})));
+    plane.apply(provider(
+        json!([template("ConfigMap", "x", json!({"data": {"a": "b"}}))]),
+        json!({}),
+    ));
     let proxy = Proxy::start(&plane);
     proxy.rule(|call| match call.path().split('/').nth(4) {
         Some("hung") => Some(Fault::Hang),
@@ -98,8 +129,14 @@ fn one_namespace_holds_up_no_other() {
 
     let status = plane.wait_reason(KIND, "p", "Synced", "Conflict")["status"].take();
     let problems = status["problems"].as_array().unwrap();
-    assert_eq!(problems.iter().map(|problem| &problem["namespace"]).collect::<Vec<_>>(), names[..20].iter().collect::<Vec<_>>());
-    assert_eq!([&problems[0]["kind"], &problems[0]["name"], &problems[0]["reason"]], ["ConfigMap", "x", "Conflict"]);
+    assert_eq!(
+        problems.iter().map(|problem| &problem["namespace"]).collect::<Vec<_>>(),
+        names[..20].iter().collect::<Vec<_>>()
+    );
+    assert_eq!(
+        [&problems[0]["kind"], &problems[0]["name"], &problems[0]["reason"]],
+        ["ConfigMap", "x", "Conflict"]
+    );
     assert_eq!([&status["consumers"], &status["namespaces"]], [26, 26]);
     for object in &theirs {
         assert_untouched(&plane, object);

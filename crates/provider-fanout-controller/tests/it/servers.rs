@@ -20,28 +20,44 @@ fn change(plane: &ControlPlane, spec: Value) {
 fn restarts(plane: &ControlPlane, action: impl FnOnce()) {
     let before = plane.object("Deployment", "a/dns").pointer(HASH).cloned();
     action();
-    plane.wait("Deployment", "a/dns", "a new hash", |deployment| deployment.pointer(HASH) != before.as_ref());
+    plane.wait("Deployment", "a/dns", "a new hash", |deployment| {
+        deployment.pointer(HASH) != before.as_ref()
+    });
 }
 
 #[test]
 fn edits_are_undone_and_others_fields_stay() {
     let (plane, mut controller) = start();
     let resources = json!({"limits": {"cpu": "0.5", "memory": "1024Mi"}});
-    plane.apply(instance("a/dns", "", json!({"replicas": 2, "bindcarConfig": {"resources": resources}})));
-    assert_has(&ready_message(&plane, INSTANCE, "a/dns", "NotReady"), "a restart or key rotation erases");
+    plane.apply(instance(
+        "a/dns",
+        "",
+        json!({"replicas": 2, "bindcarConfig": {"resources": resources}}),
+    ));
+    assert_has(
+        &ready_message(&plane, INSTANCE, "a/dns", "NotReady"),
+        "a restart or key rotation erases",
+    );
     mark_ready(&plane, "a/dns", 1);
     assert_has(&ready_message(&plane, INSTANCE, "a/dns", "PartiallyReady"), "1/2 pods are ready");
     let [deployment, service] = ["Deployment", "Service"].map(|kind| plane.object(kind, "a/dns"));
     let (map, key) = (plane.object("ConfigMap", "a/dns-config"), plane.object("Secret", KEY));
-    assert_eq!(plane.object(INSTANCE, "a/dns")["status"]["serviceAddress"], service["spec"]["clusterIP"]);
+    assert_eq!(
+        plane.object(INSTANCE, "a/dns")["status"]["serviceAddress"],
+        service["spec"]["clusterIP"]
+    );
 
-    let replace = |path: &str, value: Value| json!([{"op": "replace", "path": path, "value": value}]);
+    let replace =
+        |path: &str, value: Value| json!([{"op": "replace", "path": path, "value": value}]);
     let pod = |path: &str| format!("/spec/template/spec/{path}");
     for (before, edit) in [
         (&deployment, replace("/spec/replicas", 7.into())),
         (&deployment, replace(&pod("containers/0/image"), "other".into())),
         (&deployment, replace(&pod("containers/0/ports/0/containerPort"), 53.into())),
-        (&deployment, replace(&pod("volumes/0"), json!({"name": "zones", "configMap": {"name": "x"}}))),
+        (
+            &deployment,
+            replace(&pod("volumes/0"), json!({"name": "zones", "configMap": {"name": "x"}})),
+        ),
         (&deployment, json!([{"op": "remove", "path": pod("containers/1")}])),
         (&deployment, json!([{"op": "remove", "path": HASH}])),
         (&service, replace("/spec/ports/0/port", 54.into())),
@@ -53,10 +69,17 @@ fn edits_are_undone_and_others_fields_stay() {
     ] {
         let (kind, id) = (before["kind"].as_str().unwrap(), flotilla_test_kit::id_of(before));
         plane.json_patch(kind, &id, edit.clone());
-        let view = |o: &Value| json!([o["metadata"]["uid"], o["metadata"]["labels"], o["spec"], o["data"]]);
+        let view = |o: &Value| {
+            json!([o["metadata"]["uid"], o["metadata"]["labels"], o["spec"], o["data"]])
+        };
         plane.wait(kind, &id, &format!("{edit} to be undone"), |now| view(now) == view(before));
     }
-    for (kind, id) in [("ConfigMap", "a/dns-config"), ("Service", "a/dns"), ("Deployment", "a/dns"), ("ServiceAccount", "a/bind9")] {
+    for (kind, id) in [
+        ("ConfigMap", "a/dns-config"),
+        ("Service", "a/dns"),
+        ("Deployment", "a/dns"),
+        ("ServiceAccount", "a/bind9"),
+    ] {
         plane.delete(kind, id);
         plane.wait_exists(kind, id);
     }
@@ -70,8 +93,18 @@ fn edits_are_undone_and_others_fields_stay() {
     wait_at(&plane, "Service", "a/dns", "/spec/ports/2", Value::Null);
 
     change(&plane, json!({"bindcarConfig": {"resources": resources}}));
-    plane.patch(INSTANCE, "a/dns", json!({"metadata": {"labels": {"bindy.firestoned.io/role": "primary"}}}));
-    let relabelled = wait_at(&plane, "Deployment", "a/dns", "/spec/template/metadata/labels/bindy.firestoned.io~1role", "primary");
+    plane.patch(
+        INSTANCE,
+        "a/dns",
+        json!({"metadata": {"labels": {"bindy.firestoned.io/role": "primary"}}}),
+    );
+    let relabelled = wait_at(
+        &plane,
+        "Deployment",
+        "a/dns",
+        "/spec/template/metadata/labels/bindy.firestoned.io~1role",
+        "primary",
+    );
     assert_eq!(relabelled["spec"]["selector"], deployment["spec"]["selector"]);
     assert_restart_writes_nothing(&mut controller);
 }
@@ -82,14 +115,25 @@ fn storage_moves_to_a_claim_and_an_immutable_field_replaces_the_service() {
     plane.apply([bindy(CLUSTER, "a/c", json!({})), instance("a/dns", "c", json!({}))].to_vec());
     let service = plane.wait_exists("Service", "a/dns");
     plane.wait_exists("Deployment", "a/dns");
-    change(&plane, json!({"storage": {"storageType": "persistentVolumeClaim", "persistentVolumeClaim": {"size": "2Gi"}}}));
-    let deployment = wait_at(&plane, "Deployment", "a/dns", "/spec/strategy", json!({"type": "Recreate"}));
+    let theirs = json!({"name": "theirs", "image": "theirs"});
+    plane.json_patch(
+        "Deployment",
+        "a/dns",
+        json!([{"op": "add", "path": "/spec/template/spec/containers/-", "value": theirs}]),
+    );
+    change(
+        &plane,
+        json!({"storage": {"storageType": "persistentVolumeClaim", "persistentVolumeClaim": {"size": "2Gi"}}}),
+    );
     let cache = json!({"name": "cache", "persistentVolumeClaim": {"claimName": "dns-data"}});
-    assert_eq!(deployment["spec"]["template"]["spec"]["volumes"][1], cache);
+    let deployment = wait_at(&plane, "Deployment", "a/dns", "/spec/template/spec/volumes/1", cache);
+    assert_eq!(deployment["spec"]["strategy"], json!({"type": "Recreate"}));
+    assert_eq!(deployment["spec"]["template"]["spec"]["containers"][1]["name"], "theirs");
     assert_eq!(ready_message(&plane, INSTANCE, "a/dns", "NotReady"), "No pods are ready");
     assert_restart_writes_nothing(&mut controller);
 
-    let address = |address: &str| json!({"spec": {"primary": {"service": {"spec": {"clusterIP": address}}}}});
+    let address =
+        |address: &str| json!({"spec": {"primary": {"service": {"spec": {"clusterIP": address}}}}});
     plane.patch(CLUSTER, "a/c", address("not-an-address"));
     assert_has(&ready_message(&plane, INSTANCE, "a/dns", "SyncFailed"), "Service a/dns");
     assert_untouched(&plane, &service);
@@ -103,18 +147,31 @@ fn storage_moves_to_a_claim_and_an_immutable_field_replaces_the_service() {
     plane.wait_gone(INSTANCE, "a/dns");
     for (kind, id) in [("PersistentVolumeClaim", "a/dns-data"), ("ServiceAccount", "a/bind9")] {
         let metadata = &plane.object(kind, id)["metadata"];
-        assert!(metadata["ownerReferences"].is_null() && metadata["deletionTimestamp"].is_null(), "{kind}");
+        assert!(
+            metadata["ownerReferences"].is_null() && metadata["deletionTimestamp"].is_null(),
+            "{kind}"
+        );
     }
 }
 
 #[test]
 fn a_key_is_rotated_when_due_and_shows_nowhere() {
     let (plane, controller) = start();
-    plane.apply(instance("a/dns", "", json!({"rndcKey": {"autoRotate": true, "rotateAfter": "2d"}})));
-    let rotation = plane.wait_reason(INSTANCE, "a/dns", "Ready", "NotReady")["status"]["rndcKeyRotation"].take();
+    plane.apply(instance(
+        "a/dns",
+        "",
+        json!({"rndcKey": {"autoRotate": true, "rotateAfter": "2d"}}),
+    ));
+    let rotation =
+        plane.wait_reason(INSTANCE, "a/dns", "Ready", "NotReady")["status"]["rndcKeyRotation"]
+            .take();
     let time = |field: &str| rotation[field].as_str().unwrap().parse::<Timestamp>().unwrap();
     assert_eq!(time("rotateAt").duration_since(time("createdAt")), SignedDuration::from_hours(48));
-    let secret = || BASE64_STANDARD.decode(plane.object("Secret", KEY)["data"]["secret"].as_str().unwrap()).unwrap();
+    let secret = || {
+        BASE64_STANDARD
+            .decode(plane.object("Secret", KEY)["data"]["secret"].as_str().unwrap())
+            .unwrap()
+    };
     let mut secrets = vec![secret()];
     assert_eq!(BASE64_STANDARD.decode(&secrets[0]).unwrap().len(), 32);
 
@@ -136,21 +193,31 @@ fn a_key_is_rotated_when_due_and_shows_nowhere() {
     assert!(plane.object("Secret", KEY)["metadata"]["annotations"][ROTATE_AT].is_null());
     assert_eq!(secrets.last(), Some(&secret()));
 
-    change(&plane, json!({"rndcKey": {"secret": {"metadata": {"name": "renamed", "labels": {"a": "b"}}}}}));
+    change(
+        &plane,
+        json!({"rndcKey": {"secret": {"metadata": {"name": "renamed", "labels": {"a": "b"}}}}}),
+    );
     plane.wait_gone("Secret", KEY);
     let instance = plane.wait_reason(INSTANCE, "a/dns", "FieldsHonoured", "FieldsIgnored");
-    assert_has(&condition(&instance, "FieldsHonoured").to_string(), "spec.rndcKey.secret.metadata.labels");
+    assert_has(
+        &condition(&instance, "FieldsHonoured").to_string(),
+        "spec.rndcKey.secret.metadata.labels",
+    );
     plane.wait_event("a/dns", "KeyRenewed");
     let shown = format!("{}{instance}{:?}", controller.log(), plane.events("a/dns"));
     for secret in secrets {
-        assert!(!shown.contains(str::from_utf8(&secret).unwrap()) && !shown.contains(&BASE64_STANDARD.encode(&secret)));
+        assert!(
+            !shown.contains(str::from_utf8(&secret).unwrap())
+                && !shown.contains(&BASE64_STANDARD.encode(&secret))
+        );
     }
 }
 
 #[test]
 fn bad_input_is_named_and_what_depends_on_it_stays() {
     let (plane, controller) = start();
-    let labels = json!({"app.kubernetes.io/part-of": "bindy", "app.kubernetes.io/component": "dns-server"});
+    let labels =
+        json!({"app.kubernetes.io/part-of": "bindy", "app.kubernetes.io/component": "dns-server"});
     let theirs = plane.apply(object("v1", "Secret", KEY, json!({"metadata": {"labels": labels}})));
     plane.apply(instance("a/dns", "", json!({})));
     assert_has(&ready_message(&plane, INSTANCE, "a/dns", "Conflict"), "Secret a/dns-rndc-key");
@@ -158,19 +225,42 @@ fn bad_input_is_named_and_what_depends_on_it_stays() {
     assert_untouched(&plane, &theirs);
     plane.delete("Secret", KEY);
     plane.wait_reason(INSTANCE, "a/dns", "Ready", "NotReady");
-    let before = [("Deployment", "a/dns"), ("ConfigMap", "a/dns-config"), ("Secret", KEY)].map(|(kind, id)| plane.object(kind, id));
+    let before = [("Deployment", "a/dns"), ("ConfigMap", "a/dns-config"), ("Secret", KEY)]
+        .map(|(kind, id)| plane.object(kind, id));
 
     plane.apply(object("v1", "Secret", "a/empty", json!({})));
-    plane.apply(object("v1", "Secret", "a/odd", json!({"stringData": {"rndc.key": "include \"hunter2\";"}})));
-    plane.apply(bindy(CLUSTER, "a/bad", json!({"global": {"allowQuery": ["any", "any; recursion yes"]}})));
-    assert_has(&ready_message(&plane, CLUSTER, "a/bad", "ConfigurationInvalid"), "spec.global.allowQuery[1]");
+    plane.apply(object(
+        "v1",
+        "Secret",
+        "a/odd",
+        json!({"stringData": {"rndc.key": "include \"hunter2\";"}}),
+    ));
+    plane.apply(bindy(
+        CLUSTER,
+        "a/bad",
+        json!({"global": {"allowQuery": ["any", "any; recursion yes"]}}),
+    ));
+    assert_has(
+        &ready_message(&plane, CLUSTER, "a/bad", "ConfigurationInvalid"),
+        "spec.global.allowQuery[1]",
+    );
     for (cluster, spec, reason, part) in [
         ("nowhere", json!({}), "ClusterNotFound", "a/nowhere"),
         ("bad", json!({}), "ConfigurationInvalid", "Bind9Cluster bad spec.global.allowQuery[1]"),
-        ("", json!({"config": {"forwarders": ["example.com"]}}), "ConfigurationInvalid", "spec.config.forwarders[0]"),
+        (
+            "",
+            json!({"config": {"forwarders": ["example.com"]}}),
+            "ConfigurationInvalid",
+            "spec.config.forwarders[0]",
+        ),
         ("", json!({"rndcSecretRef": {"name": "absent"}}), "SourceNotFound", "Secret a/absent"),
         ("", json!({"rndcSecretRef": {"name": "empty"}}), "SourceNotFound", "no entry rndc.key"),
-        ("", json!({"rndcSecretRef": {"name": "odd"}}), "ConfigurationInvalid", "rndc.key in Secret a/odd"),
+        (
+            "",
+            json!({"rndcSecretRef": {"name": "odd"}}),
+            "ConfigurationInvalid",
+            "rndc.key in Secret a/odd",
+        ),
         ("", json!({"configMapRefs": {"namedConf": "mine"}}), "SourceNotFound", "ConfigMap a/mine"),
     ] {
         plane.apply(instance("a/dns", cluster, spec));
@@ -179,13 +269,26 @@ fn bad_input_is_named_and_what_depends_on_it_stays() {
     }
     assert!(!controller.log().contains("hunter2"));
     for text in ["options { };", "options { recursion no; };"] {
-        restarts(&plane, || drop(plane.apply(object("v1", "ConfigMap", "a/mine", json!({"data": {"named.conf": text}})))));
+        restarts(&plane, || {
+            drop(plane.apply(object(
+                "v1",
+                "ConfigMap",
+                "a/mine",
+                json!({"data": {"named.conf": text}}),
+            )))
+        });
     }
 
     change(&plane, json!({"volumes": [{"name": "v", "secret": {"secretName": "bindy-absent"}}]}));
-    assert_has(&ready_message(&plane, INSTANCE, "a/dns", "SourceNotFound"), "Secret a/bindy-absent");
+    assert_has(
+        &ready_message(&plane, INSTANCE, "a/dns", "SourceNotFound"),
+        "Secret a/bindy-absent",
+    );
     change(&plane, json!({"volumes": null, "replicas": 0}));
     plane.wait_reason(INSTANCE, "a/dns", "Ready", "NoChildren");
     plane.apply(instance("a/1.dns", "", json!({})));
-    assert_has(&ready_message(&plane, INSTANCE, "a/1.dns", "ConfigurationInvalid"), "metadata.name");
+    assert_has(
+        &ready_message(&plane, INSTANCE, "a/1.dns", "ConfigurationInvalid"),
+        "metadata.name",
+    );
 }

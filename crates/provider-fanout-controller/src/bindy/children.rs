@@ -1,0 +1,241 @@
+//! Placing an instance's children, each as soon as all that it depends on is in order.
+
+use std::time::Duration;
+
+use flotilla_api_types::bindy::Bind9InstanceStatus;
+use flotilla_controller_kit::{Cache, Event, Failure, Key, Kind, Write};
+use jiff::Timestamp;
+use k8s_openapi::api::core::v1::{PersistentVolumeClaim, ServiceAccount};
+use ring::rand::{self, SystemRandom};
+use serde_json::Value;
+
+use super::key::{GeneratedKey, KEY_NAME, decoded};
+use super::server::{self, Files, Server};
+use super::settings::{KeyPolicy, KeySource, UserFile};
+use super::{Bindy, hold, names, pod};
+use crate::engine::{CONFLICT, Family, Faults, SOURCE_NOT_FOUND, SYNC_FAILED, refusal};
+use crate::named::conf::KEY_FILE;
+use crate::named::{Invalid, key_file};
+
+/// The key that the server is to use.
+struct ControlKey {
+    name: String,
+    file: String,
+}
+
+/// The Deployment as it now is.
+pub struct Placed {
+    pub deployment: Value,
+    pub is_held: bool,
+}
+
+/// One pass over an instance's children.
+pub struct Work<'a> {
+    pub bindy: &'a Bindy,
+    pub family: Family<'a>,
+    pub server: Server<'a>,
+    pub faults: Faults,
+}
+
+impl Work<'_> {
+    fn note<T>(&mut self, result: Result<T, Failure>) -> Option<T> {
+        self.faults.note("", self.family.pass.key(), result)
+    }
+
+    /// Returns the Deployment, unless something that it depends on is amiss.
+    pub async fn place(
+        &mut self,
+        replicas: i32,
+        status: &mut Bind9InstanceStatus,
+    ) -> Option<Placed> {
+        let (bindy, name, settings) = (self.bindy, self.server.name, self.server.settings);
+        let account = self
+            .create_if_missing(
+                &bindy.accounts,
+                Kind::of::<ServiceAccount>(),
+                Some(server::account()),
+            )
+            .await;
+        let claim = self
+            .create_if_missing(
+                &bindy.claims,
+                Kind::of::<PersistentVolumeClaim>(),
+                self.server.claim(),
+            )
+            .await;
+        let (account, claim) = (self.note(account), self.note(claim));
+        let mounted = self.place_files(status).await;
+
+        let live = self.family.find(&bindy.deployments, name).await;
+        let live = self.note(live);
+        let service = self.server.service(live.as_ref().and_then(Option::as_ref));
+        let service = self.family.place(&bindy.services, service).await;
+        if service.as_ref().is_err_and(|failure| failure.reason == CONFLICT) {
+            status.service_address = None;
+        }
+        if let Some(service) = self.note(service) {
+            let address =
+                service["spec"]["clusterIP"].as_str().filter(|address| *address != "None");
+            status.service_address = address.map(str::to_owned);
+        }
+
+        let (live, mounted, (), ()) = (live?, mounted?, account?, claim?);
+        let wanted = self.server.deployment(
+            replicas,
+            &mounted,
+            self.family.pass.kit().namespace(),
+            live.as_ref(),
+        );
+        let (wanted, is_held) = hold::plan(wanted, live.as_ref());
+        let deployment = self.family.put(&bindy.deployments, wanted, live).await;
+        let deployment = self.note(deployment)?;
+
+        let config_map = names::config_map(name);
+        for (shelf, wanted) in [
+            (&bindy.services, name),
+            (&bindy.deployments, name),
+            (&bindy.config_maps, &config_map),
+            (&bindy.secrets, settings.key.secret()),
+        ] {
+            let keep = |name: &str| {
+                name == wanted
+                    || pod::mounted(&deployment, &shelf.kind.kind).any(|used| used == name)
+            };
+            self.family.sweep(shelf, keep, &mut self.faults).await;
+        }
+        Some(Placed { deployment, is_held })
+    }
+
+    /// Places the key and the ConfigMap, and returns all files that the pod mounts, if all are in order.
+    async fn place_files(&mut self, status: &mut Bind9InstanceStatus) -> Option<Files> {
+        let settings = self.server.settings;
+        let mut users = Some(Files::new());
+        for user in &settings.user_files {
+            let text = self.user_file(user).await;
+            users = self.note(text).zip(users).map(|(text, mut files)| {
+                files.insert(user.file, text);
+                files
+            });
+        }
+        let key = match &settings.key {
+            KeySource::Generated(policy) => self.generated_key(policy, status).await,
+            KeySource::Given { secret, field } => {
+                status.rndc_key_rotation = None;
+                self.given_key(secret, field).await
+            }
+        };
+        let key = self.note(key)?;
+        let mut files = self.server.files(&key.name);
+        let placed =
+            self.family.place(&self.bindy.config_maps, self.server.config_map(&files)).await;
+        self.note(placed)?;
+        files.extend(users?);
+        files.insert(KEY_FILE, key.file);
+        Some(files)
+    }
+
+    async fn generated_key(
+        &self,
+        policy: &KeyPolicy,
+        status: &mut Bind9InstanceStatus,
+    ) -> Result<ControlKey, Failure> {
+        let (family, shelf, now) = (&self.family, &self.bindy.secrets, Timestamp::now());
+        let live = family.find(shelf, &policy.secret).await?;
+        let fresh = rand::generate(&SystemRandom::new()).map_err(|_| {
+            Failure::retry(SYNC_FAILED, "The system gives no random numbers to make a key from")
+        })?;
+        let key = GeneratedKey::plan(policy, live.as_ref(), now, fresh.expose());
+        family.put(shelf, key.secret(self.server.metadata(&policy.secret)), live).await?;
+        if let Some(why) = key.renewal {
+            let note = format!(
+                "Made a new key in Secret {}, since {why}; the server restarts",
+                policy.secret
+            );
+            family.pass.event(Event::normal(family.parent(), "KeyRenewed", note));
+        }
+        if let Some(due) = key.due() {
+            family
+                .pass
+                .again_after(Duration::try_from(due.duration_since(now)).unwrap_or_default());
+        }
+        status.rndc_key_rotation = key.rotation();
+        Ok(ControlKey { name: KEY_NAME.to_owned(), file: key.file() })
+    }
+
+    async fn given_key(&self, secret: &str, field: &str) -> Result<ControlKey, Failure> {
+        let key = self.family.key(secret);
+        let content = self.bindy.commons.secrets.content(self.family.pass, &key).await?;
+        let content =
+            content.ok_or_else(|| not_found(field, format!("Secret {key} does not exist")))?;
+        let entry = content.data.get(KEY_FILE);
+        let entry = entry
+            .ok_or_else(|| not_found(field, format!("Secret {key} has no entry {KEY_FILE}")))?;
+        let file = decoded(entry).unwrap_or_default();
+        let name = key_file::key_name(&file)
+            .map_err(|why| Invalid::new(field, format!("{KEY_FILE} in Secret {key} {why}")))?;
+        Ok(ControlKey { name: name.to_owned(), file })
+    }
+
+    async fn user_file(
+        &self,
+        UserFile { file, config_map, field, .. }: &UserFile,
+    ) -> Result<String, Failure> {
+        let key = self.family.key(config_map);
+        let content = self.bindy.commons.config_maps.content(self.family.pass, &key).await?;
+        let content =
+            content.ok_or_else(|| not_found(field, format!("ConfigMap {key} does not exist")))?;
+        let text = content.data.get(*file).or_else(|| content.binary_data.get(*file));
+        text.cloned()
+            .ok_or_else(|| not_found(field, format!("ConfigMap {key} has no entry {file}")))
+    }
+
+    /// Creates an object that has no owner, and that is never changed or deleted.
+    async fn create_if_missing(
+        &self,
+        cache: &Cache<()>,
+        kind: Kind,
+        object: Option<Value>,
+    ) -> Result<(), Failure> {
+        let (family, Some(mut object)) = (&self.family, object) else { return Ok(()) };
+        object["metadata"]["namespace"] = family.namespace.into();
+        if cache.contains(family.pass, &Key::of_json(&object))? {
+            return Ok(());
+        }
+        match family.pass.write(Write::create(&kind, object).manager(family.managers.own)).await {
+            Err(error) if !error.is_stale() => Err(refusal(error)),
+            _ => Ok(()),
+        }
+    }
+
+    /// The kubelet waits for a volume's source by itself. This says which one keeps pods from starting.
+    pub fn explain_volumes(&mut self, deployment: &Value) {
+        let (bindy, pass) = (self.bindy, self.family.pass);
+        // In shadow mode our own have only been planned.
+        if pass.kit().is_shadow() {
+            return;
+        }
+        let (maps, secrets) =
+            (bindy.commons.config_maps.heads.cast(), bindy.commons.secrets.heads.cast());
+        for (kind, cache) in
+            [("ConfigMap", &maps), ("Secret", &secrets), ("PersistentVolumeClaim", &bindy.claims)]
+        {
+            for volume in pod::volumes_of(deployment) {
+                let Some((source, name)) = pod::source_of(volume, kind) else { continue };
+                let key = self.family.key(name);
+                if source["optional"] != true && matches!(cache.contains(pass, &key), Ok(false)) {
+                    let field =
+                        format!("The pod's volume {}", volume["name"].as_str().unwrap_or_default());
+                    self.faults.add(
+                        kind,
+                        &key,
+                        not_found(&field, format!("{kind} {key} does not exist")),
+                    );
+                }
+            }
+        }
+    }
+}
+
+fn not_found(field: &str, what: String) -> Failure {
+    Failure::stall(SOURCE_NOT_FOUND, format!("{field}: {what}"))
+}
