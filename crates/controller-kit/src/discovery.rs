@@ -17,6 +17,8 @@ use crate::work::pass::Pass;
 const LAG: Duration = Duration::from_secs(5);
 /// How often an unknown kind is asked for during that time.
 const RIPPLE: Duration = Duration::from_millis(250);
+/// The longest that a kind counts as unknown for a pass that asks again. An aggregated API arrives with no CRD.
+const UNKNOWN: Duration = Duration::from_secs(30);
 
 /// What the server has said, by API version; or by group, for all of its versions.
 #[derive(Default)]
@@ -93,7 +95,7 @@ impl Pass {
         ) {
             (false, _) => MAX_BACKOFF,
             (true, true) => RIPPLE,
-            (true, false) => self.kit.options.resync / 2,
+            (true, false) => UNKNOWN.min(self.kit.options.resync / 2),
         };
         let holds = |answer: &Answer| {
             since.is_some()
