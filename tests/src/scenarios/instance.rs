@@ -150,8 +150,7 @@ impl Story for Revisions {
     }
 
     fn usurp(&mut self, plane: &ControlPlane) -> bool {
-        // The controller cannot be told that the object is unwanted without deleting it, and would adopt one
-        // that has no controller.
+        // The name is still rendered, so an object with no controller would rightly be adopted.
         let owner = plane.apply(object(
             "v1",
             "ServiceAccount",

@@ -47,11 +47,14 @@ pub async fn steps(
         let (kind, served) = match (pass.resolve(&named.0, &named.1).await, definition) {
             (Ok(kind), _) => (kind, true),
             (Err(error), Some((_, kind))) if error.is_not_served() => (kind.clone(), false),
-            (Err(error), _) => {
-                let mut failure = refusal::unreadable(error);
-                failure.message = format!("cannot apply {id}: {}", failure.message);
-                return Err(failure);
+            // A new CRD wakes the pass; an aggregated API is found by trying again.
+            (Err(error), None) if error.is_not_served() => {
+                return Err(Failure::retry(
+                    reason::SYNC_FAILED,
+                    format!("cannot apply {id}: {error}"),
+                ));
             }
+            (Err(error), _) => return Err(refusal::unreadable(error)),
         };
         let unfit = |problem| {
             Failure::stall(
