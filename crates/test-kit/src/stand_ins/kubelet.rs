@@ -5,6 +5,7 @@
 
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 
 use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
@@ -54,11 +55,11 @@ fn output(command: &mut Command) -> Result<String, String> {
 }
 
 /// A machine that pods run on. It keeps the content of claims from one pod to the next.
-pub struct Node(TempDir);
+pub struct Node(Arc<TempDir>);
 
 impl Default for Node {
     fn default() -> Self {
-        Self(scratch_dir())
+        Self(Arc::new(scratch_dir()))
     }
 }
 
@@ -115,8 +116,14 @@ impl Node {
         assert!(!config.is_empty(), "named would read the machine's own configuration");
         command.args(["-4", "-n", "1"]);
         command.envs(items(&container["env"]).map(|env| (text(&env["name"]), text(&env["value"]))));
-        let named =
-            Named { process: Process::spawn(command), config, root, dns, _control: control };
+        let named = Named {
+            process: Process::spawn(command),
+            config,
+            root,
+            dns,
+            _control: control,
+            _claims: self.0.clone(),
+        };
         eventually(&format!("named of {deployment} to run"), || {
             named.process.assert_running();
             let is_up = named.process.log().lines().any(|line| line.ends_with(" running"));
@@ -194,6 +201,7 @@ pub struct Named {
     root: TempDir,
     dns: Port,
     _control: Port,
+    _claims: Arc<TempDir>,
 }
 
 impl Named {

@@ -126,7 +126,7 @@ fn is_current(spec: &Spec, object: &Value, instances: usize) -> bool {
 
 /// What of an object is the same in every run.
 fn lasting_part(mut object: Value) -> Value {
-    let owner = object["metadata"]["ownerReferences"][0]["name"].take();
+    let owner = object["metadata"]["ownerReferences"][0]["name"].clone();
     let (labels, finalizers) =
         (object["metadata"]["labels"].take(), object["metadata"]["finalizers"].take());
     let content = match object["kind"].as_str().unwrap_or_default() {
