@@ -20,6 +20,8 @@ use crate::{refusal, shadow};
 
 /// A write that takes longer, as behind a slow admission webhook, stops holding up other instances.
 const SLOW: Duration = Duration::from_secs(2);
+/// How long a pass waits for a new cache. Then it ends and is woken later, so that a start holds few builds at once.
+const FILLING: Duration = Duration::from_millis(100);
 
 /// One pass's way to the objects. Reads are the controller's own; writes are made as the instance's account.
 pub struct Children<'a> {
@@ -95,7 +97,7 @@ impl<'a> Children<'a> {
     }
 
     /// The objects of a kind that bear the instance label. All instances share the watch.
-    pub async fn cache(&self, kind: &Kind) -> Cache<Cached> {
+    pub fn cache(&self, kind: &Kind) -> Cache<Cached> {
         let keeps_whole = self.pass.kit().is_shadow();
         let labelled = cosmo::INSTANCE_LABEL.parse().unwrap_or_default();
         let watch = Watch::new(kind.clone()).labels(labelled).verbatim().managers(|_| true).shape(
@@ -109,12 +111,14 @@ impl<'a> Children<'a> {
                 object["live"] = live;
             },
         );
-        self.pass.watch("children", watch).await
+        self.pass.watch_now("children", watch)
     }
 
     /// An object as the cache has it. One that is not there may still exist, without the label.
     pub async fn cached(&self, kind: &Kind, key: &Key) -> Result<Option<Live>, Unreadable> {
-        Ok(self.cache(kind).await.get(self.pass, key)?.map(Live::from))
+        let cache = self.cache(kind);
+        let _ = tokio::time::timeout(FILLING, cache.settled()).await;
+        Ok(cache.get(self.pass, key)?.map(Live::from))
     }
 
     /// An object as the server has it.

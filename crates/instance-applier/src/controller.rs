@@ -69,6 +69,7 @@ impl Reconciler for Applier {
         instance: &Instance,
         status: &mut Status,
     ) -> Result<Done, Failure> {
+        let counts = (status.template_objects_count, status.last_applied_objects_count);
         status.last_applied_objects_count = i64::try_from(status.last_applied.len()).ok();
         if instance.spec.common.suspend {
             return Ok(Done::unknown(
@@ -76,7 +77,14 @@ impl Reconciler for Applier {
                 "Nothing is applied, repaired or pruned while spec.suspend is true",
             ));
         }
-        self.apply(pass, instance, status).await.map_err(|failure| match failure.reason.as_str() {
+        let outcome = self.apply(pass, instance, status).await;
+        if status.last_applied.is_empty()
+            && outcome.as_ref().is_err_and(|failure| !pass.should_report(failure))
+        {
+            // The counts alone are not worth a write when another pass is about to follow.
+            (status.template_objects_count, status.last_applied_objects_count) = counts;
+        }
+        outcome.map_err(|failure| match failure.reason.as_str() {
             reason::PROGRESSING | reason::UNHEALTHY => failure,
             _ => failure.announced(),
         })

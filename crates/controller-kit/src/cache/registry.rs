@@ -138,6 +138,14 @@ impl Pass {
     ///
     /// This waits for the first list, without holding up other passes.
     pub async fn watch<K>(&self, purpose: impl std::hash::Hash, watch: Watch) -> Cache<K> {
+        let cache = self.watch_now(purpose, watch);
+        self.await_cache(&cache).await;
+        cache
+    }
+
+    /// [`watch`](Self::watch) without the wait, for passes too large to have thousands of them waiting. Until the
+    /// first list has arrived, reads fail as `Syncing`, and the pass runs again then.
+    pub fn watch_now<K>(&self, purpose: impl std::hash::Hash, watch: Watch) -> Cache<K> {
         let id = hash((purpose, watch.identity()));
         let cache = {
             let mut shared = self.kit.caches.shared.lock();
@@ -149,7 +157,6 @@ impl Pass {
             })
         };
         self.hold(cache.source.clone());
-        self.await_cache(&cache).await;
         cache
     }
 

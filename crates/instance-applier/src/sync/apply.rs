@@ -138,7 +138,7 @@ impl Sync<'_> {
             .iter_mut()
             .filter(|step| step.desired.id.group_kind() == CRD && matches!(step.state, State::Done))
         {
-            let (cache, key) = (self.children.cache(&step.kind).await, step.desired.id.key());
+            let (cache, key) = (self.children.cache(&step.kind), step.desired.id.key());
             let health =
                 || cache.get(pass, &key).ok().flatten().map(|cached| Live::from(cached).health);
             let _ = pass

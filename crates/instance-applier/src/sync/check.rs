@@ -1,5 +1,6 @@
 //! Works out what each object needs, and has the server try it. Nothing is changed here.
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use flotilla_api_types::condition::READY;
@@ -36,6 +37,10 @@ impl Sync<'_> {
             .stored_condition(READY)
             .is_some_and(|ready| ready.reason == reason::OWNERSHIP_CONFLICT);
         let reads_first = was_held || self.pass.kit().is_shadow();
+        // New caches fill side by side.
+        let kinds: HashSet<_> =
+            self.steps.iter().filter(|step| step.served).map(|step| &step.kind).collect();
+        kinds.into_iter().for_each(|kind| drop(self.children.cache(kind)));
         for at in 0..self.steps.len() {
             let step = &self.steps[at];
             if !step.is_open() || !step.served {
@@ -73,8 +78,9 @@ impl Sync<'_> {
             let was_deferred = matches!(self.steps[at].state, State::Deferred { .. });
             if self.steps[at].is_open() {
                 // Admission and discovery learn of a new object a moment after it is stored.
-                let is_early =
-                    |failure: &Failure| was_deferred && failure.reason == reason::SYNC_FAILED;
+                let is_early = |failure: &Failure| {
+                    was_deferred && !failure.is_transient() && failure.reason == reason::SYNC_FAILED
+                };
                 let checked = self.check(at).await;
                 checked.map_err(|failure| {
                     if is_early(&failure) { Failure::stale(failure.message) } else { failure }
@@ -191,10 +197,9 @@ impl Sync<'_> {
             tidy.get_or_insert_default()["data"][key] = Value::Null;
         }
         let changes = if self.pass.kit().is_shadow() {
-            let cached = || async {
-                self.children.cache(&step.kind).await.get_as(self.pass, &id.key()).ok().flatten()
-            };
-            let before = if whole.is_some() { whole.clone() } else { cached().await };
+            let cached =
+                || self.children.cache(&step.kind).get_as(self.pass, &id.key()).ok().flatten();
+            let before = whole.clone().or_else(cached);
             !step.desired.data_matches(&live)
                 || before.is_none_or(|before| shadow::would_change(&body, &before))
         } else {
