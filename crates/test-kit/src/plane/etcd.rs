@@ -68,9 +68,22 @@ impl Etcd {
     }
 
     fn read(&self, keys_only: bool) -> Snapshot {
-        let range = json!({"key": encode("/registry/"), "range_end": encode("/registry0"), "keys_only": keys_only});
-        let mut reply = eventually("etcd to list its keys", || self.call("range", &range));
-        let entries = reply["kvs"].as_array_mut().into_iter().flatten().filter_map(|entry| {
+        let (mut found, mut from, mut limit) = (Vec::new(), b"/registry/".to_vec(), 4096_usize);
+        loop {
+            // The gateway passes on at most 4 MiB, so a page that fails is asked for again at half the size.
+            let mut page = eventually("etcd to list its keys", || {
+                let range = json!({"key": BASE64_STANDARD.encode(&from), "range_end": encode("/registry0"), "keys_only": keys_only, "limit": limit});
+                self.call("range", &range).inspect_err(|_| limit = limit.div_ceil(2))
+            });
+            found.append(page["kvs"].as_array_mut().unwrap_or(&mut Vec::new()));
+            let last =
+                found.last().and_then(|entry| BASE64_STANDARD.decode(entry["key"].as_str()?).ok());
+            match last.filter(|_| page["more"] == true) {
+                Some(last) => from = [last, vec![0]].concat(),
+                None => break,
+            }
+        }
+        let entries = found.iter_mut().filter_map(|entry| {
             let key =
                 String::from_utf8(BASE64_STANDARD.decode(entry["key"].as_str()?).ok()?).ok()?;
             let ours = !LEFT_ALONE.iter().any(|prefix| key.starts_with(prefix));
