@@ -17,7 +17,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use crate::FIRST_RETRY;
 use crate::rancher::{Client, Connection, Directory, Entry, Error};
 
-/// The rest between listings on demand. It doubles while the demand goes on, to gather more of it.
+/// The rest between listings on demand. It doubles while several Clusters keep asking, to gather more.
 const SHORTEST_REST: Duration = Duration::from_millis(25);
 const LONGEST_REST: Duration = Duration::from_secs(1);
 /// The least rest for each entry listed. It caps the entries fetched per second, so that a bulk registration
@@ -213,7 +213,7 @@ impl Link {
         let serial = LISTINGS.fetch_add(1, Ordering::Relaxed) + 1;
         let in_a_row =
             self.last.borrow().as_ref().is_some_and(|last| begun - last.ended < LONGEST_REST * 2);
-        let busy = in_a_row && !self.waiting.borrow().is_empty();
+        let busy = in_a_row && self.waiting.borrow().len() > 1;
         self.rest.set(if busy { LONGEST_REST.min(self.rest.get() * 2) } else { SHORTEST_REST });
 
         let result = self.client.entries().await.map(|entries| {

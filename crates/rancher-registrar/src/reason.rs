@@ -71,17 +71,9 @@ impl Reason {
     /// Whether its end shows in a watch or a listing, so that early retries would find nothing new.
     pub fn is_watched(self) -> bool {
         use Reason::*;
-        matches!(
-            self,
-            AmbiguousServer
-                | ServerNotFound
-                | NotSelected
-                | RemovedInRancher
-                | KubeconfigRejected
-                | WaitingForControlPlane
-                | WaitingForKubeconfig
-                | WaitingForAgent
-        )
+        let needs_a_call =
+            matches!(self, NameConflict | AgentConflict | Rejected | WaitingForCleanup);
+        (self.needs_a_person() || self.is_a_wait()) && !needs_a_call
     }
 
     /// Whether a change to it is worth a warning Event.

@@ -126,7 +126,7 @@ impl Visit<'_, '_> {
                 &[token.expose_secret()],
             );
             if self.run.pass.may_write(&object.kind, "apply", &what)? {
-                self.call(workload.apply(object, &token))
+                self.apply(workload.apply(object, &token))
                     .await
                     .map_err(|error| apply_failed(&what, &error))?;
             }

@@ -7,6 +7,7 @@ use std::time::Duration;
 use flotilla_api_types::rancher::RancherServerSpec;
 use flotilla_controller_kit::Key;
 use jiff::Timestamp;
+use tokio::sync::{Semaphore, SemaphorePermit};
 
 use super::Run;
 use crate::link::Link;
@@ -18,12 +19,17 @@ use crate::workload::{self, Agent, Workload};
 /// busy process open a connection to every cluster at once.
 const PATIENCE: Duration = Duration::from_millis(400);
 
+/// The passes that may go on applying a manifest slowly beside those. Past that many the cause is a busy machine,
+/// and starting more would only slow each and fill the memory.
+static SLOW_APPLIES: Semaphore = Semaphore::const_new(32);
+
 pub struct Visit<'v, 'a> {
     pub(super) run: &'v mut Run<'a>,
     pub server: &'v RancherServerSpec,
     pub link: Rc<Link>,
     /// Whether the listing at hand was asked for by the last pass, and this one has not written since.
     pub fresh: bool,
+    slow_apply: Option<SemaphorePermit<'static>>,
 }
 
 /// A workload cluster that has answered, and the agent that it had.
@@ -41,7 +47,7 @@ pub fn unreachable(error: workload::Error) -> Stop {
 impl<'v, 'a> Visit<'v, 'a> {
     pub(super) fn new(run: &'v mut Run<'a>, server: &'v RancherServerSpec, link: Rc<Link>) -> Self {
         let honoured = run.ticket.take_if(|ticket| link.honours(*ticket)).is_some();
-        Self { fresh: honoured || run.pass.kit().is_shadow(), run, server, link }
+        Self { fresh: honoured || run.pass.kit().is_shadow(), run, server, link, slow_apply: None }
     }
 
     pub fn uid(&self) -> &'a str {
@@ -108,6 +114,22 @@ impl<'v, 'a> Visit<'v, 'a> {
             Ok(result) => result,
             Err(_) => self.run.pass.patiently(call).await,
         }
+    }
+
+    /// As [`call`](Self::call), for one of the many writes of a manifest.
+    pub async fn apply<T>(&mut self, write: impl Future<Output = T>) -> T {
+        let mut write = pin!(write);
+        if self.slow_apply.is_none() {
+            let leave = async {
+                tokio::time::sleep(PATIENCE).await;
+                SLOW_APPLIES.acquire().await.ok()
+            };
+            tokio::select! {
+                result = &mut write => return result,
+                permit = leave => self.slow_apply = permit,
+            }
+        }
+        self.run.pass.patiently(write).await
     }
 
     /// Connects to the workload cluster and reads its agent.

@@ -28,7 +28,7 @@ struct Learnt {
     hidden_until: Option<Timestamp>,
 }
 
-fn ids<'a>(index: &'a BTreeSet<(String, String)>, key: String) -> impl Iterator<Item = &'a String> {
+fn ids(index: &BTreeSet<(String, String)>, key: String) -> impl Iterator<Item = &String> {
     index
         .range((key.clone(), String::new())..)
         .take_while(move |(found, _)| *found == key)

@@ -33,9 +33,12 @@ struct Trials {
 
 impl Trials {
     fn new(kills: bool) -> Self {
-        let world = World::new(json!({"allowReimport": true, "copyLabels": ["env"]}));
+        let mut world = World::new(json!({"allowReimport": true, "copyLabels": ["env"]}));
         world.rancher.tune(|habits| habits.hidden_for = Duration::from_millis(50));
         let proxy = Proxy::start(&world.plane);
+        // Writes to the workload cluster go through the proxy too.
+        let direct = world.plane.kubeconfig_for(&json!({"token": world.plane.token()}));
+        world.kubeconfig = direct.replace(world.plane.url(), &proxy.url());
         let controller = world.launch().through(&proxy).start();
         world.plane.wait_ready(SERVER, "main");
         Self { world, proxy, controller, lives: 0, faults: 0, kills }
@@ -71,6 +74,8 @@ impl Trials {
         });
         let entry = self.world.registered(&id);
         assert_eq!((entry.mark(), entry.token_count()), (Some(uid.as_str()), 1));
+        // The manifest's last object.
+        self.world.plane.delete("Service", AGENT);
         self.world.edit_cluster(&id, json!({"labels": {"env": "prod"}}));
         self.reach("the label", |world| {
             world.rancher.entry(&entry.id).is_some_and(|entry| entry.labels.contains_key("env"))
@@ -97,13 +102,13 @@ impl Trials {
         assert_eq!(self.world.rancher.count(Call::Create), self.lives);
     }
 
-    fn strike_each_write(&mut self, fault: kit::Fault) {
+    fn crash_after_each_write(&mut self) {
         for nth in 1.. {
             let before = self.proxy.struck();
-            self.proxy.strike_write(nth, fault);
+            self.proxy.strike_write(nth, kit::Fault::Freeze);
             self.live();
             if self.proxy.struck() == before {
-                return assert!(nth > 7, "a life has only {nth} writes");
+                return assert!(nth > 14, "a life has only {nth} writes");
             }
         }
     }
@@ -120,8 +125,8 @@ fn the_reply_to_each_call_is_lost() {
 }
 
 #[test]
-fn killed_after_each_write() {
-    Trials::new(true).strike_each_write(kit::Fault::Freeze);
+fn killed_after_each_write_to_either_cluster() {
+    Trials::new(true).crash_after_each_write();
 }
 
 #[test]

@@ -3,17 +3,16 @@
 use serde_json::{Value, json};
 
 use crate::Client;
-
-/// The kind of a Cluster API Cluster, as a [`Client`] takes it.
-pub const CLUSTER: &str = "Cluster.cluster.x-k8s.io";
+use crate::stand_ins::capi;
 
 /// Creates the Cluster `namespace/name` with the other fields of `metadata`, and returns its UID. Its control plane
 /// is not up yet.
 #[track_caller]
-pub fn add_cluster(client: &Client, id: &str, mut metadata: Value) -> String {
-    let (namespace, name) = id.split_once('/').expect("namespace/name");
-    (metadata["namespace"], metadata["name"]) = (namespace.into(), name.into());
-    let cluster = json!({"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "Cluster", "metadata": metadata, "spec": {"paused": false}});
+pub fn add_cluster(client: &Client, id: &str, metadata: Value) -> String {
+    let mut cluster = capi::cluster(id, "", Value::Null);
+    for (field, value) in metadata.as_object().expect("the fields of metadata") {
+        cluster["metadata"][field] = value.clone();
+    }
     client.create(cluster)["metadata"]["uid"].as_str().expect("a UID").to_owned()
 }
 
@@ -29,5 +28,5 @@ pub fn give_kubeconfig(client: &Client, id: &str, kubeconfig: &str) {
 #[track_caller]
 pub fn provision(client: &Client, id: &str, kubeconfig: &str) {
     give_kubeconfig(client, id, kubeconfig);
-    client.patch_status(CLUSTER, id, json!({"initialization": {"controlPlaneInitialized": true}}));
+    capi::initialize(client, id);
 }

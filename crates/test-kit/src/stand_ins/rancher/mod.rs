@@ -17,11 +17,12 @@ use base64::engine::general_purpose::STANDARD;
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 
-pub use self::clusters::{CLUSTER, add_cluster, give_kubeconfig, provision};
+pub use self::clusters::{add_cluster, give_kubeconfig, provision};
 pub use self::faults::{Call, Fault, Rule};
 pub use self::manifest::{Flavour, PUBLIC_URL};
 use self::state::State;
 pub use self::state::{Behaviour, Entry};
+pub use super::capi::CLUSTER;
 use crate::{Authority, ControlPlane, Server};
 
 /// The password of the user `admin`. It has characters that break JSON built by concatenation.
