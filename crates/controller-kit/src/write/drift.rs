@@ -37,7 +37,7 @@ pub fn differs_by_digest(wanted: &Value, live: &Value, manager: &str, annotation
             matches!(name.as_str(), "labels" | "annotations" | "ownerReferences" | "finalizers")
         });
     }
-    digest(wanted) != digest(live) || !holds(&owned, fields_of(live, manager), true)
+    digest(wanted) != digest(live) || !holds(&owned, live, fields_of(live, manager), true)
 }
 
 fn field<'a>(held: &'a Value, name: &str) -> &'a Value {
@@ -163,19 +163,30 @@ fn equal(a: &Value, b: &Value) -> bool {
     }
 }
 
-fn holds(wanted: &Value, held: &Value, is_root: bool) -> bool {
-    let Some(members) = held.as_object() else { return is_empty(wanted) };
+fn holds(wanted: &Value, live: &Value, held: &Value, is_root: bool) -> bool {
+    let Some(members) = held.as_object() else {
+        // `emptyDir: {}`, `podSelector: {}` and `ingress: []` all mean something, and can be lost.
+        return match wanted {
+            Value::Object(_) => is_empty(wanted) && live.is_object() && is_empty(live),
+            _ => wanted.is_null() || (is_empty(wanted) && is_empty(live)),
+        };
+    };
     match wanted {
         _ if members.is_empty() && !is_root => true,
-        Value::Object(fields) => {
-            fields.iter().all(|(name, value)| holds(value, field(held, name), false))
-        }
+        Value::Object(fields) => fields.iter().all(|(name, value)| {
+            let says_nothing = matches!(name.as_str(), "labels" | "annotations") && is_empty(value);
+            says_nothing || holds(value, &live[name], field(held, name), false)
+        }),
         Value::Array(items) => {
+            let present = live.as_array().map_or(&[][..], Vec::as_slice);
             let found: Vec<_> = held_items(held)
-                .filter_map(|(item, inner)| Some((item.find(items)?, inner)))
+                .filter_map(|(item, inner)| Some((item.find(items)?, item.find(present), inner)))
                 .collect();
             items.iter().enumerate().all(|(place, item)| {
-                found.iter().any(|(at, inner)| *at == place && holds(item, inner, false))
+                found.iter().any(|(at, live_at, inner)| {
+                    let live = live_at.map_or(&Value::Null, |at| &present[at]);
+                    *at == place && holds(item, live, inner, false)
+                })
             })
         }
         _ => true,
@@ -238,7 +249,7 @@ mod tests {
 
     #[test]
     fn by_digest_only_lost_fields_count() {
-        let want = wanted(json!({"cpu": "0.5", "none": {}, "ports": [{"port": 1, "name": "a"}]}));
+        let want = wanted(json!({"cpu": "0.5", "none": [], "ports": [{"port": 1, "name": "a"}]}));
         let item = r#"k:{"port":1,"protocol":"TCP"}"#;
         let check = |held| differs_by_digest(&want, &live(json!({"cpu": "500m"}), held), "us", "d");
         assert!(!check(
@@ -246,5 +257,12 @@ mod tests {
         ));
         assert!(check(json!({"f:cpu": {}, "f:ports": {item: {".": {}, "f:port": {}}}})));
         assert!(check(json!({"f:cpu": {}})));
+
+        let lost = |want, have| {
+            let live = live(json!({"a": 1, "b": have}), json!({"f:a": {}}));
+            differs_by_digest(&wanted(json!({"a": 1, "b": want})), &live, "us", "d")
+        };
+        assert!(lost(json!({}), json!(null)) && lost(json!({}), json!({"c": 1})));
+        assert!(lost(json!([]), json!([1])) && !lost(json!({}), json!({})));
     }
 }
