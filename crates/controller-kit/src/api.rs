@@ -118,7 +118,12 @@ impl ApiError {
 
     /// Whether the server did not answer or asked for patience. A write may have happened all the same.
     pub fn is_outage(&self) -> bool {
-        matches!(self.cause, Cause::Unanswered(_)) || matches!(self.code(), Some(429 | 502..=504))
+        // For up to 30 s after the server starts or a CRD arrives, the admission of owner references does not know
+        // custom kinds. Only its message tells that from a missing right.
+        let is_early = |status: &Status| status.message.contains("cannot find RESTMapping");
+        matches!(self.cause, Cause::Unanswered(_))
+            || matches!(self.code(), Some(429 | 502..=504))
+            || (self.is_forbidden() && self.status().is_some_and(is_early))
     }
 
     fn causes(&self) -> impl Iterator<Item = &kube::core::response::StatusCause> {

@@ -14,7 +14,8 @@ pub fn fields_of<'a>(object: &'a Value, manager: &str) -> &'a Value {
 /// Whether a wanted value differs from the live one, or the manager holds a field that is no longer wanted.
 ///
 /// Fields that only others set do not count, nor does who holds a value that is right. Lists that the server
-/// replaces whole must be equal, so `wanted` has to spell out the defaults of their items.
+/// replaces whole must be equal, so `wanted` has to spell out the defaults of their items. A key that
+/// somebody adds to an atomic mapping, such as a selector, looks like a field of theirs: compare those yourself.
 pub fn differs(wanted: &Value, live: &Value, manager: &str) -> bool {
     let Some(fields) = wanted.as_object() else { return true };
     let mut compared =
