@@ -34,6 +34,7 @@ async fn serve(
     }
     let Some(writing) = world.policy(pass)?.classes else { return Ok(()) };
     let key = pass.key();
+    names::check_class(key)?;
     let live = world.groups.get(pass, key)?;
     if let Some(meta) = live.as_ref().map(metadata_of) {
         if !names::has_class_labels(&meta, key) {

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use flotilla_api_types::fleet;
 use flotilla_controller_kit::object::label;
-use flotilla_controller_kit::{Key, Kind};
+use flotilla_controller_kit::selector::is_label_value;
+use flotilla_controller_kit::{Failure, Key, Kind};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
 /// The field manager of all that no other is named for.
@@ -52,6 +53,18 @@ pub fn class_labels(class: &Key) -> BTreeMap<String, String> {
     [(CLASS_NAME_LABEL, &class.name), (CLASS_NAMESPACE_LABEL, &class.namespace)]
         .map(|(label, value)| (label.to_owned(), value.clone()))
         .into()
+}
+
+/// Refuses a class that labels cannot name, since the server would refuse every write that carries them.
+pub fn check_class(class: &Key) -> Result<(), Failure> {
+    if is_label_value(&class.name) && is_label_value(&class.namespace) {
+        return Ok(());
+    }
+    let rule = "a label's value has at most 63 letters, digits, '-', '_' or '.'";
+    Err(Failure::stall(
+        SYNC_FAILED,
+        format!("labels cannot name ClusterClass {class}: {rule}; use a class with another name"),
+    ))
 }
 
 /// Whether an object carries the labels of this class.

@@ -19,7 +19,6 @@ use serde_json::Value;
 use tokio::sync::Semaphore;
 
 use self::plan::{Mode, Source, Sources};
-use self::references::References;
 use crate::names::{self, MANAGER, SYNC_FAILED, VALUES_INCOMPLETE};
 use crate::policy::ClusterPolicy;
 use crate::world::{AGENT_SEEN, Place, Shared, World};
@@ -27,7 +26,6 @@ use crate::{output, shared};
 
 pub struct Registrar {
     world: Rc<World>,
-    references: References,
     /// Passes that waited for a watch have given up their places, and would otherwise all write at once.
     writers: Semaphore,
     groups: LoopHandle,
@@ -37,7 +35,7 @@ pub struct Registrar {
 impl Registrar {
     pub fn new(kit: &Kit, world: Rc<World>, groups: LoopHandle, mappings: LoopHandle) -> Self {
         let writers = Semaphore::new(kit.options().concurrency.into());
-        Self { world, references: References::new(kit), writers, groups, mappings }
+        Self { world, writers, groups, mappings }
     }
 
     pub async fn reconcile(&self, pass: &Pass) -> Result<Next, Failure> {
@@ -123,8 +121,11 @@ impl Registrar {
         let needs_token = matches!(mode, Mode::AgentInitiated { .. })
             && live.as_ref().is_none_or(|live| live["status"][AGENT_SEEN] != true);
         let referenced = if live.is_none() || policy.writing.patch {
-            let control_plane = self.references.read(pass, cluster.control_plane()).await?;
-            Some((control_plane, self.references.read(pass, cluster.infrastructure()).await?))
+            if let Some(class) = cluster.class() {
+                names::check_class(&Key::new(class.namespace, class.name))?;
+            }
+            let control_plane = references::read(pass, cluster.control_plane()).await?;
+            Some((control_plane, references::read(pass, cluster.infrastructure()).await?))
         } else {
             None
         };

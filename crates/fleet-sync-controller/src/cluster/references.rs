@@ -5,7 +5,8 @@ use std::time::Duration;
 
 use flotilla_api_types::capi::{self, Reference};
 use flotilla_api_types::fleet;
-use flotilla_controller_kit::{Cache, Failure, Key, Kind, Kit, OnDemand, Pass, Unreadable, Watch};
+use flotilla_controller_kit::{Cache, Failure, Key, Kind, Pass, Unreadable, Watch};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use kube::core::Version;
 use serde::Deserialize;
 use serde_json::Value;
@@ -43,6 +44,17 @@ struct CrdVersion {
 }
 
 impl Crd {
+    /// One CRD, less its schemas.
+    fn watch(key: &Key) -> Watch {
+        let named = Watch::of::<CustomResourceDefinition>().named(key);
+        named.keep(&["/metadata/labels", "/spec/versions"]).shape(|crd| {
+            let versions = crd["spec"]["versions"].as_array_mut().into_iter().flatten();
+            for version in versions.filter_map(Value::as_object_mut) {
+                version.retain(|name, _| matches!(name.as_str(), "name" | "served" | "storage"));
+            }
+        })
+    }
+
     fn served(&self) -> impl Iterator<Item = &CrdVersion> {
         self.spec.versions.iter().filter(|version| version.served)
     }
@@ -81,72 +93,61 @@ enum Problem {
     Unreadable(#[from] Unreadable),
 }
 
-pub struct References {
-    crds: OnDemand<Crd>,
+/// What a reference of the pass's Cluster names. It fails only for an outage that has just begun.
+pub async fn read(pass: &Pass, reference: Option<Reference<'_>>) -> Result<Source, Failure> {
+    let Some(reference) = reference else { return Ok(Source::NoReference) };
+    let problem = match object(pass, reference).await {
+        Ok(object) => return Ok(Source::of(object)),
+        Err(problem) => problem,
+    };
+    if let Problem::Unreadable(Unreadable::Call(error)) = &problem {
+        let failure = Failure::from(error.clone());
+        if !pass.should_report(&failure) {
+            return Err(failure);
+        }
+        pass.again_after(RETRY);
+    }
+    let Reference { group, kind, name, .. } = reference;
+    Ok(Source::Unreadable(format!("cannot read {kind} {name:?} of API group {group:?}: {problem}")))
 }
 
-impl References {
-    pub fn new(kit: &Kit) -> Self {
-        Self { crds: OnDemand::new(&kit.crds()) }
+async fn object(pass: &Pass, reference: Reference<'_>) -> Result<Value, Problem> {
+    let namespace = &pass.key().namespace;
+    if reference.namespace.is_some_and(|given| given != namespace) {
+        return Err(Problem::Elsewhere);
     }
+    let watch = Watch::new(kind(pass, reference).await?).verbatim().shape(|object| {
+        object.as_object_mut().map(|fields| fields.remove("status"));
+    });
+    let objects = filled(pass, pass.watch_now("references", watch)).await;
+    objects.get(pass, &Key::new(namespace, reference.name))?.ok_or(Problem::Missing)
+}
 
-    /// What a reference of the pass's Cluster names. It fails only for an outage that has just begun.
-    pub async fn read(
-        &self,
-        pass: &Pass,
-        reference: Option<Reference<'_>>,
-    ) -> Result<Source, Failure> {
-        let Some(reference) = reference else { return Ok(Source::NoReference) };
-        let problem = match self.object(pass, reference).await {
-            Ok(object) => return Ok(Source::of(object)),
-            Err(problem) => problem,
-        };
-        if let Problem::Unreadable(Unreadable::Call(error)) = &problem {
-            let failure = Failure::from(error.clone());
-            if !pass.should_report(&failure) {
-                return Err(failure);
-            }
-            pass.again_after(RETRY);
-        }
-        let Reference { group, kind, name, .. } = reference;
-        Ok(Source::Unreadable(format!(
-            "cannot read {kind} {name:?} of API group {group:?}: {problem}"
-        )))
+async fn kind(pass: &Pass, reference: Reference<'_>) -> Result<Kind, Problem> {
+    let Reference { group, .. } = reference;
+    if group == fleet::GROUP {
+        return Err(Problem::Circular);
     }
+    // The group of a CRD has a dot.
+    if !group.contains('.') {
+        return Err(Problem::NotCustom);
+    }
+    filled(pass, pass.kit().crds()).await;
+    let kind =
+        pass.resolve_versions(group, reference.kind).await?.pop().ok_or(Problem::NotCustom)?;
+    let key = Key::cluster(kind.resource());
+    let crds = filled(pass, pass.watch_now("definitions", Crd::watch(&key))).await;
+    let crd: Crd = crds.get(pass, &key)?.ok_or(Problem::NotCustom)?;
+    if !kind.namespaced {
+        return Err(Problem::Elsewhere);
+    }
+    let version = crd.version(reference.version).ok_or(Problem::NotServed)?;
+    Ok(Kind { api_version: format!("{group}/{version}"), ..kind })
+}
 
-    async fn object(&self, pass: &Pass, reference: Reference<'_>) -> Result<Value, Problem> {
-        let namespace = &pass.key().namespace;
-        if reference.namespace.is_some_and(|given| given != namespace) {
-            return Err(Problem::Elsewhere);
-        }
-        let watch = Watch::new(self.kind(pass, reference).await?).verbatim().shape(|object| {
-            object.as_object_mut().map(|fields| fields.remove("status"));
-        });
-        let cache: Cache<Value> = pass.watch("references", watch).await;
-        let _ = pass.patiently(tokio::time::timeout(FIRST_LIST, cache.settled())).await;
-        cache.get(pass, &Key::new(namespace, reference.name))?.ok_or(Problem::Missing)
-    }
-
-    async fn kind(&self, pass: &Pass, reference: Reference<'_>) -> Result<Kind, Problem> {
-        let Reference { group, .. } = reference;
-        if group == fleet::GROUP {
-            return Err(Problem::Circular);
-        }
-        // The group of a CRD has a dot.
-        if !group.contains('.') {
-            return Err(Problem::NotCustom);
-        }
-        let _ = pass.patiently(tokio::time::timeout(FIRST_LIST, pass.kit().crds().settled())).await;
-        let kind =
-            pass.resolve_versions(group, reference.kind).await?.pop().ok_or(Problem::NotCustom)?;
-        let crd =
-            self.crds.get(pass, &Key::cluster(kind.resource())).await?.ok_or(Problem::NotCustom)?;
-        if !kind.namespaced {
-            return Err(Problem::Elsewhere);
-        }
-        let version = crd.version(reference.version).ok_or(Problem::NotServed)?;
-        Ok(Kind { api_version: format!("{group}/{version}"), ..kind })
-    }
+async fn filled<K>(pass: &Pass, cache: Cache<K>) -> Cache<K> {
+    let _ = pass.patiently(tokio::time::timeout(FIRST_LIST, cache.settled())).await;
+    cache
 }
 
 #[cfg(test)]

@@ -72,6 +72,13 @@ impl Entry {
     ) -> Result<(), Failure> {
         let Some(text) = edited.map_err(|error| self.misshapen(&error))? else { return Ok(()) };
         let (kind, meta) = (Kind::of::<ConfigMap>(), &self.map.metadata);
+        if self.map.immutable == Some(true) {
+            let key = Key::of(meta);
+            return Err(Failure::stall(
+                SETTINGS_FAILED,
+                format!("ConfigMap {key} is immutable; replace it with one that is not"),
+            ));
+        }
         let write = Write::merge(&kind, &Key::of(meta), json!({"data": {self.name: text}}));
         pass.write(write.if_unchanged(meta)).await.map_err(failed)?;
         output::tell(pass, &kind, meta, "Updated");
@@ -94,6 +101,7 @@ async fn config_map(pass: &Pass, key: &Key) -> Result<ConfigMap, Failure> {
     const KEPT: &[&str] = &[
         "/apiVersion",
         "/kind",
+        "/immutable",
         "/data/config",
         "/data/fleet",
         "/data/ca.crt",

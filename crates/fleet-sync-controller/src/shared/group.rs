@@ -77,10 +77,11 @@ async fn serve(
         {
             *group = written;
         }
-        let surplus = surplus(world, pass, group)?;
-        if let Some(surplus) = &surplus {
-            let is_involved = |cluster: &capi::Cluster| surplus.involves(cluster.uid());
-            super::confirm_removal(world, pass, shared, is_involved).await?;
+        let mut surplus = surplus(world, pass, group)?;
+        if let Some(found) = &surplus
+            && !super::may_remove(world, pass, shared, |it| found.involves(it.uid())).await?
+        {
+            surplus = None;
         }
         match surplus {
             Some(Surplus::Whole) => {
@@ -99,6 +100,7 @@ async fn serve(
     if world.first_member(pass, &policy, shared)?.is_none() {
         return Ok(());
     }
+    names::check_class(&class)?;
     world.groups.kind(pass)?;
     match live.as_ref().map(metadata_of) {
         Some(meta) if !names::has_class_labels(&meta, &class) => Err(class::foreign_group(key)),

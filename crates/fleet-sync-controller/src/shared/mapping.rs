@@ -35,8 +35,9 @@ async fn serve(world: &World, pass: &Pass, shared: &Shared) -> Result<(), Failur
     if let Ok(Some(live)) = &live
         && is_surplus(world, pass, live)?
     {
-        super::confirm_removal(world, pass, shared, |_| true).await?;
-        pass.write(Write::delete(&names::mappings(), key, text(live, "/metadata/uid"))).await?;
+        if super::may_remove(world, pass, shared, |_| true).await? {
+            pass.write(Write::delete(&names::mappings(), key, text(live, "/metadata/uid"))).await?;
+        }
         return Ok(());
     }
     let Some(policy) = world.policy(pass)?.clusters.filter(|policy| policy.share) else {

@@ -7,7 +7,7 @@ pub mod workspace;
 use std::time::Duration;
 
 use flotilla_api_types::capi::Cluster;
-use flotilla_controller_kit::{Failure, Key, Next, Pass, Select};
+use flotilla_controller_kit::{Failure, Key, Next, Pass, Select, Unreadable};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::value::RawValue;
 
@@ -51,32 +51,50 @@ pub fn awaits_clean_up(
     live.map_or(Ok(false), |live| workspace::is_surplus(world, pass, &live))
 }
 
-/// Asks the server before a removal that no deletion in the cache explains. The object may be the work of another
-/// shard or a former leader, for a Cluster that the cache has yet to hear of. `matters` tells which Clusters count.
-async fn confirm_removal(
+/// Whether this process is to remove what its cache shows as surplus. `matters` tells which Clusters count.
+///
+/// It asks the server first if the object may be the work of another shard or a former leader, for a Cluster that
+/// the cache has yet to hear of.
+async fn may_remove(
     world: &World,
     pass: &Pass,
     shared: &Shared,
     matters: impl Fn(&Cluster) -> bool,
-) -> Result<(), Failure> {
-    let namespace = shared.namespace();
-    let mut holders = world.ties(pass).holders(shared)?.into_iter();
-    let is_explained = holders.any(|key| {
-        let cached = world.clusters.get(None, &key).ok().flatten();
-        cached.is_some_and(|cluster| cluster.is_deleting() && matters(&cluster))
-    });
-    if is_explained || world.clusters.count(None, Select::Namespace(namespace))? > MAX_LISTED {
-        return Ok(());
+) -> Result<bool, Failure> {
+    let (kit, namespace) = (pass.kit(), shared.namespace());
+    let is_sharded = kit.options().watch_label_selector.is_some();
+    if any_leaving(world, pass, shared, &matters)? {
+        // A Cluster's release waits for the whole namespace's clean-up, so a shard with one to release does it all.
+        let all = Shared::Workspace(namespace.to_owned());
+        return Ok(any_leaving(world, pass, &all, |it| kit.in_shard(&it.metadata))?);
+    }
+    if (!is_sharded && world.followed.borrow().contains(shared))
+        || world.clusters.count(None, Select::Namespace(namespace))? > MAX_LISTED
+    {
+        return Ok(true);
     }
     let listed: Vec<Box<RawValue>> =
-        pass.kit().api().list(&world.clusters.kind(pass)?, namespace, "").await?;
+        kit.api().list(&world.clusters.kind(pass)?, namespace, "").await?;
     let mut clusters =
         listed.iter().filter_map(|raw| serde_json::from_str::<Cluster>(raw.get()).ok());
     if clusters.any(|it| !it.is_deleting() && matters(&it) && Shared::of(&it).contains(shared)) {
         // The watch may never show that Cluster, if it is gone again by the next list.
         return Err(Failure::wait(SYNC_FAILED, "the cache of Clusters is behind").after(RECHECK));
     }
-    Ok(())
+    Ok(true)
+}
+
+/// Whether a Cluster that `fits` and holds something is being deleted.
+fn any_leaving(
+    world: &World,
+    pass: &Pass,
+    shared: &Shared,
+    fits: impl Fn(&Cluster) -> bool,
+) -> Result<bool, Unreadable> {
+    Ok(world.ties(pass).holders(shared)?.iter().any(|key| {
+        let cached = world.clusters.get(pass, key).ok().flatten();
+        cached.is_some_and(|cluster| cluster.is_deleting() && fits(&cluster))
+    }))
 }
 
 /// Ends a pass. A failure is told on each Cluster that it holds up.
@@ -93,6 +111,11 @@ fn conclude(
             let _ = blame(world, pass, shared, &failure);
         }
         return Err(failure);
+    }
+    if world.ties(pass).is_needed(shared).unwrap_or(false) {
+        world.followed.borrow_mut().insert(shared.clone());
+    } else {
+        world.followed.borrow_mut().remove(shared);
     }
     let is_gone = !exists && or_nothing(world.ties(pass).holders(shared))?.is_empty();
     Ok(if is_gone { Next::Forget } else { Next::Idle })

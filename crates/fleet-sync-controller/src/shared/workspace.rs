@@ -9,8 +9,11 @@ use crate::names::{NAMESPACE_MANAGER, WORKSPACE_ANNOTATION};
 use crate::world::{Shared, World};
 
 pub async fn reconcile(world: &World, pass: &Pass) -> Result<Next, Failure> {
-    let Some(live) = world.namespaces.get(pass, pass.key())? else { return Ok(Next::Forget) };
     let shared = Shared::Workspace(pass.key().name.clone());
+    let Some(live) = world.namespaces.get(pass, pass.key())? else {
+        world.followed.borrow_mut().remove(&shared);
+        return Ok(Next::Forget);
+    };
     super::conclude(world, pass, &shared, true, serve(world, pass, &shared, &live).await)
 }
 
@@ -26,7 +29,9 @@ async fn serve(world: &World, pass: &Pass, shared: &Shared, live: &Value) -> Res
     // Applied without the annotation, it stays if somebody else has set it too.
     let mut wanted = json!({"metadata": {"name": pass.key().name}});
     if is_surplus(world, pass, live)? {
-        super::confirm_removal(world, pass, shared, |_| true).await?;
+        if !super::may_remove(world, pass, shared, |_| true).await? {
+            return Ok(());
+        }
     } else {
         if live["metadata"]["annotations"][WORKSPACE_ANNOTATION] == "true" {
             return Ok(());

@@ -2,6 +2,9 @@
 
 mod ties;
 
+use std::cell::RefCell;
+use std::collections::HashSet;
+
 use flotilla_api_types::fleet_addon_config::{FINALIZER, FleetAddonConfigSpec};
 use flotilla_api_types::{capi, fleet};
 use flotilla_controller_kit::object::{has_finalizer, is_paused, metadata_of, text};
@@ -42,6 +45,8 @@ pub struct World {
     pub groups: Cache<Value>,
     pub mappings: Cache<Value>,
     pub tokens: Cache<Metadata>,
+    /// What was needed, and in order, at its last good pass. If it has become surplus since, the cache shows why.
+    pub followed: RefCell<HashSet<Shared>>,
 }
 
 /// Where a Cluster's Fleet Cluster is.
@@ -91,6 +96,7 @@ impl World {
             groups: kit.watch(groups),
             mappings: kit.watch(mappings),
             tokens: kit.watch(Watch::new(names::tokens()).metadata_only().keep(&[])),
+            followed: RefCell::default(),
         }
     }
 

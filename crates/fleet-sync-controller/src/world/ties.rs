@@ -14,7 +14,7 @@ use crate::names;
 const INDEX: &str = "ties";
 
 /// Something that several Clusters of one namespace share.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Shared {
     /// The annotation of this namespace.
     Workspace(String),
@@ -116,10 +116,15 @@ impl<'a> Ties<'a> {
         self.clusters.keys(self.pass, Select::Index(INDEX, &Fact::Holds(shared).filing()))
     }
 
+    /// Whether a Cluster is known to need something.
+    pub fn is_needed(self, shared: &Shared) -> Result<bool, Unreadable> {
+        self.any(&Fact::Needs(shared))
+    }
+
     /// Whether it is certain that no Cluster needs something. One that cannot be read or is not watched might.
     pub fn is_needless(self, shared: &Shared) -> Result<bool, Unreadable> {
         let namespace = shared.namespace();
-        if !self.pass.kit().watches_namespace(namespace) || self.any(&Fact::Needs(shared))? {
+        if !self.pass.kit().watches_namespace(namespace) || self.is_needed(shared)? {
             return Ok(false);
         }
         let count = |select| self.clusters.count(self.pass, select);

@@ -156,9 +156,19 @@ fn an_unreadable_reference_costs_only_its_own_key() {
 #[test]
 fn a_cluster_that_cannot_be_synced_is_reported_and_can_still_be_deleted() {
     let plane = plane();
-    let _controller = launch(&plane).start();
-    add_cluster(&plane, "team/long", &"k".repeat(64));
-    wait_warning(&plane, "team/long", "SyncFailed", "63");
+    let controller = launch(&plane).start();
+    let long = format!("classes/{}", "k".repeat(64));
+    add_cluster(&plane, "team/long", "");
+    plane.wait_exists(FLEET_CLUSTER, "team/long");
+    let requests = controller.requests_during(|| {
+        plane.apply(class(&long, json!({})));
+        plane.apply(cluster("team/long", &long, json!({})));
+        for id in ["team/long", &long] {
+            wait_warning(&plane, id, "SyncFailed", "63");
+        }
+    });
+    let hopeless = requests.only(|request| request.code == Some(422));
+    assert!(hopeless.is_empty(), "{hopeless}");
     add_cluster(&plane, "team/lost", "nowhere/k");
     wait_warning(&plane, "team/lost", "SyncFailed", "BundleNamespaceMapping nowhere/team");
     plane.namespace("nowhere");

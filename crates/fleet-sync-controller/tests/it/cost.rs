@@ -1,7 +1,5 @@
 //! How many requests things take.
 
-use std::time::Duration;
-
 use flotilla_test_kit::id_of;
 
 use crate::support::*;
@@ -48,6 +46,19 @@ fn requests_follow_change() {
 
     let restart = controller.requests_of_restart();
     assert!(restart.writes().is_empty() && restart.len() <= 40, "{restart}");
+    let fetched = restart.only(|request| request.verb == "get" && !request.resource.is_empty());
+    assert!(fetched.is_empty(), "{fetched}");
     controller.terminate();
-    launch(&plane).arg("--resync=300ms").start().assert_quiet_for(Duration::from_millis(700));
+
+    // On a busy machine it never has an idle moment, so its passes are counted.
+    let resyncing = launch(&plane).arg("--resync=300ms").start();
+    let [early, late] = [2, 4].map(|rounds| {
+        flotilla_test_kit::until("it to resync", || {
+            let of_clusters = [("controller", "cluster")];
+            resyncing.metrics().sum("controller_runtime_reconcile_total", &of_clusters)
+                >= (rounds * CLUSTERS) as f64
+        });
+        resyncing.requests().work()
+    });
+    assert!(late.writes().is_empty() && late.len() == early.len(), "{late}");
 }

@@ -50,8 +50,19 @@ fn a_shard_syncs_its_own_clusters_and_counts_all() {
     controller.settle();
     assert_eq!(ids(&plane, FLEET_CLUSTER), ["team/a"]);
 
-    plane.delete(CLUSTER, "team/a");
-    plane.wait_gone(CLUSTER, "team/a");
+    // Another shard's Cluster is that shard's to clean up after, and holds up nothing here meanwhile.
+    apply_ready(&plane, &cluster("team/c", "classes/k", json!({"shard": "1"})));
+    wait_owners(&plane, "team/k.classes", &["a", "c"]);
+    label(&plane, CLUSTER, "team/c", json!({"shard": "2"}));
+    let requests = controller.requests_during(|| plane.delete(CLUSTER, "team/c"));
+    assert!(requests.is_empty(), "{requests}");
+    apply_ready(&plane, &cluster("team/d", "classes/k", json!({"shard": "1"})));
+    wait_owners(&plane, "team/k.classes", &["a", "c", "d"]);
+
+    for id in ["team/a", "team/d"] {
+        plane.delete(CLUSTER, id);
+        plane.wait_gone(CLUSTER, id);
+    }
     wait_owners(&plane, "team/k.classes", &[]);
     assert_eq!(ids(&plane, MAPPING), ["classes/other", "classes/team"]);
     assert!(is_workspace(&plane.object("Namespace", "team")));

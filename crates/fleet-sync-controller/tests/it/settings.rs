@@ -113,4 +113,8 @@ fn gates_go_into_chart_values_and_all_else_stays() {
     assert!(text.starts_with("# theirs\n"));
     assert_eq!(text.objects(), [json!({"replicas": 2, "extraEnv": env})]);
     assert_restart_writes_nothing(&mut controller);
+
+    plane.patch("ConfigMap", "team/values", json!({"immutable": true, "data": {"fleet": ""}}));
+    wait_not_ready(&plane, "SettingsFailed", "immutable");
+    assert_restart_writes_nothing(&mut controller);
 }

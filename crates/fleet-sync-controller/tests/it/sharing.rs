@@ -6,6 +6,11 @@ use crate::support::*;
 
 const SHARED: &str = "team/k.classes";
 
+fn has_listed(controller: &Controller, namespace: &str) -> bool {
+    controller.requests().only(|request| request.namespace == namespace).count("list", "clusters")
+        > 0
+}
+
 #[test]
 fn shared_objects_stay_while_any_cluster_of_the_namespace_needs_them() {
     let plane = plane();
@@ -52,6 +57,7 @@ fn shared_objects_stay_while_any_cluster_of_the_namespace_needs_them() {
     plane.delete(CLUSTER, "team/unselected");
     plane.wait_gone(GROUP, SHARED);
     plane.wait_gone(MAPPING, "classes/team");
+    assert!(!has_listed(&controller, "team"), "its cache explained each removal");
 
     // As when a finalizer is removed by hand while the controller is down.
     controller.terminate();
@@ -201,4 +207,38 @@ fn what_another_shard_made_outlasts_a_lagging_cache() {
     proxy.heal();
     lagging.settle();
     assert!(lagging.requests().writes().is_empty(), "{}", lagging.requests().writes());
+}
+
+#[test]
+fn the_garbage_collector_takes_only_what_no_cluster_needs() {
+    let plane = ControlPlane::start();
+    plane.install(NAME);
+    for namespace in ["team", "classes"] {
+        plane.namespace(namespace);
+    }
+    plane.start_controller_manager();
+    plane.apply(class("classes/k", json!({"tier": "1"})));
+    for id in ["team/a", "team/b"] {
+        add_cluster(&plane, id, "classes/k");
+    }
+    plane.apply(cluster("team/unready", "classes/k", json!({})));
+    let controller = launch(&plane).start();
+    let group = wait_owners(&plane, SHARED, &["a", "b"]);
+
+    let foreground = json!({"propagationPolicy": "Foreground"}).to_string();
+    let path = plane.resource(CLUSTER).unwrap().path("team/a");
+    plane.request("DELETE", &path, Some(("application/json", foreground))).unwrap();
+    plane.wait_gone(CLUSTER, "team/a");
+    plane.delete(CLUSTER, "team/b");
+    plane.wait_count(FLEET_CLUSTER, 0);
+    plane.delete("ClusterClass", "classes/k");
+    plane.wait_gone(GROUP, "classes/k");
+    controller.settle();
+    assert_eq!(uid(&wait_owners(&plane, SHARED, &[])), uid(&group));
+
+    initialize(&plane, "team/unready");
+    wait_owners(&plane, SHARED, &["unready"]);
+    plane.delete("Namespace", "team");
+    plane.wait_gone(CLUSTER, "team/unready");
+    plane.wait_gone(MAPPING, "classes/team");
 }
