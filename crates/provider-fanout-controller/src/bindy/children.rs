@@ -145,6 +145,16 @@ impl Work<'_> {
             Failure::retry(SYNC_FAILED, "The system gives no random numbers to make a key from")
         })?;
         let key = GeneratedKey::plan(policy, live.as_ref(), now, fresh.expose());
+        if key.renewal.is_some() {
+            // A server that was held from now on would keep the old key, which nobody has any more.
+            let deployments = &self.bindy.deployments;
+            let deployment = family.find(deployments, self.server.name).await.ok().flatten();
+            if let Some((live, patch)) =
+                deployment.as_ref().and_then(|live| Some((live, hold::forgo(live)?)))
+            {
+                family.amend(deployments, live, patch).await?;
+            }
+        }
         family.put(shelf, key.secret(self.server.metadata(&policy.secret)), live).await?;
         if let Some(why) = key.renewal {
             let note = format!(

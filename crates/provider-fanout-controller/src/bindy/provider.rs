@@ -56,8 +56,16 @@ impl Blueprint for Copy {
 /// A Bind9Cluster of the provider's name.
 #[derive(Deserialize)]
 struct Namesake {
-    metadata: ObjectMeta,
-    status: Option<Bind9ClusterStatus>,
+    status: Option<Counts>,
+}
+
+/// The part of its status that is summed. There may be thousands, so nothing else is decoded.
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+struct Counts {
+    instance_count: Option<i32>,
+    ready_instances: Option<i32>,
+    instances: Vec<String>,
 }
 
 impl Provider {
@@ -85,14 +93,18 @@ impl Reconciler for Providers {
         status.set_manager(Managers::BINDY.own);
         let mut copies = BTreeMap::new();
         let mut foreign = Vec::new();
+        let ours = bindy.clusters.children(
+            pass,
+            provider.metadata.uid.as_deref().unwrap_or_default(),
+            None,
+        )?;
         for (key, cluster) in
             bindy.clusters.heads.cast::<Namesake>().each(pass, Select::Index(NAMED, name))?
         {
-            let Namesake { metadata, status } = cluster?;
-            if !is_owned_by(&metadata, &provider.metadata) {
+            if ours.binary_search(&key).is_err() {
                 foreign.push(key.namespace);
             } else if bindy.commons.is_open(pass, &key.namespace)? {
-                copies.insert(key.namespace, status.unwrap_or_default());
+                copies.insert(key.namespace, cluster?.status.unwrap_or_default());
             }
         }
 
@@ -220,7 +232,7 @@ fn copy(name: &str, provider: &Provider) -> Child {
     Child { object: json!({"metadata": metadata, "spec": spec}), exact: &["/spec"] }
 }
 
-fn sum(copies: &BTreeMap<String, Bind9ClusterStatus>, status: &mut Bind9ClusterStatus) -> Tally {
+fn sum(copies: &BTreeMap<String, Counts>, status: &mut Bind9ClusterStatus) -> Tally {
     let (mut tally, mut names) = (Tally::default(), Vec::new());
     for (namespace, copy) in copies {
         tally.total = tally.total.saturating_add(copy.instance_count.unwrap_or(0));

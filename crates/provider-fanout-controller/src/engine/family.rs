@@ -10,7 +10,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::{ObjectMeta, OwnerReference}
 use serde_json::{Value, json};
 
 use super::fault::{CONFLICT, Faults, refusal};
-use super::ownership::{Managers, surplus};
+use super::ownership::{Managers, has_lost_mapping, surplus};
 use super::shelf::{Found, Shelf};
 
 /// On a child whose values the server defaults or respells, so that they cannot be compared: what was last applied.
@@ -116,21 +116,31 @@ impl Family<'_> {
             return Err(still_there(shelf, &key));
         }
 
-        let (mut current, mut is_done) = match self.apply(shelf, &wanted, Some(live.clone())).await
-        {
-            Err(error) if error.code() == Some(422) && !error.is_stale() => {
-                (self.repair(shelf, &wanted, &live, error).await?, false)
-            }
-            result => (Some(result.map_err(refusal)?), true),
-        };
-        let inherited = current.as_ref().filter(|current| self.managers.has_inheritance(current));
-        if let Some(inherited) = inherited.filter(|_| !self.pass.kit().is_shadow()) {
-            let shares_spec = exact.iter().any(|at| at.starts_with("/spec"));
-            (current, is_done) = (Some(self.inherit(shelf, inherited, shares_spec).await?), false);
-        }
-        let current = match current {
-            Some(current) if is_done => current,
-            current => self.apply(shelf, &wanted, current).await.map_err(refusal)?,
+        let shares_spec = exact.iter().any(|at| at.starts_with("/spec"));
+        let inherits =
+            |object: &Value| self.managers.has_inheritance(object) && !self.pass.kit().is_shadow();
+        let (mut live, mut has_inherited, mut has_repaired) = (Some(live), false, false);
+        let current = loop {
+            let (before, refused) = match (self.apply(shelf, &wanted, live.clone()).await, live) {
+                (Ok(current), _) if has_inherited || !inherits(&current) => break current,
+                (Ok(current), _) => (current, None),
+                (Err(error), Some(live)) if error.code() == Some(422) && !error.is_stale() => {
+                    (live, Some(error))
+                }
+                (Err(error), _) => return Err(refusal(error)),
+            };
+            // Inheriting comes first, since an apply can remove what clashes once that is ours.
+            live = match refused.filter(|_| has_inherited || !inherits(&before)) {
+                Some(error) if has_repaired => return Err(refusal(error)),
+                Some(error) => {
+                    (has_repaired, has_inherited) = (true, false);
+                    self.repair(shelf, &wanted, &before, error).await?
+                }
+                None => {
+                    has_inherited = true;
+                    Some(self.inherit(shelf, &before, shares_spec).await?)
+                }
+            };
         };
         let unwanted = surplus(&wanted, &current, exact);
         if unwanted.is_empty() {
@@ -156,7 +166,10 @@ impl Family<'_> {
                 write = write.digest_in(DIGEST);
             }
             if let Some(live) = &live {
-                write = write.at_revision(text(live, "/metadata/resourceVersion"));
+                write = write.if_unchanged(&metadata_of(live));
+                if has_lost_mapping(wanted, live, self.managers) {
+                    return self.pass.write(write).await;
+                }
             }
             let written = self.pass.ensure(write, live.as_ref()).await?.written();
             Ok(written.or(live).unwrap_or_default())
@@ -165,7 +178,9 @@ impl Family<'_> {
         let may_digest = shelf.kind.kind != "Secret";
         match live {
             Some(live) if has_digest && may_digest => ensure(Some(live), true).await,
-            Some(live) if !differs(&live) => Ok(live),
+            Some(live) if !differs(&live) && !has_lost_mapping(wanted, &live, self.managers) => {
+                Ok(live)
+            }
             live => match ensure(live, false).await? {
                 current if may_digest && !self.pass.kit().is_shadow() && differs(&current) => {
                     ensure(Some(current), true).await

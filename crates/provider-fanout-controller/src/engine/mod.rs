@@ -17,8 +17,8 @@ pub use self::commons::{Commons, Content, Standing};
 pub use self::family::{Child, Family, is_orphaning, without_blocking};
 pub use self::fanout::{Blueprint, Body, Fanout, Item, MAX_BACKOFF};
 pub use self::fault::{
-    CONFLICT, FORBIDDEN, Fault, Faults, INVALID_SPEC, SOURCE_NOT_FOUND, SYNC_FAILED, quietly,
-    refusal,
+    CONFLICT, FORBIDDEN, Fault, Faults, INVALID_SPEC, KIND_NOT_FOUND, SOURCE_NOT_FOUND,
+    SYNC_FAILED, quietly, refusal,
 };
 pub use self::ledger::Demand;
 pub use self::ownership::{Managers, controller_of, is_applied_by};

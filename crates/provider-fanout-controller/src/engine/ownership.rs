@@ -50,7 +50,10 @@ impl Managers {
             if self.inherits(&entry) {
                 let mut fields = entry["fieldsV1"].take();
                 let mut left = Map::new();
-                if let Some(finalizers) = take(&mut fields["f:metadata"], "f:finalizers") {
+                let metadata = fields.get_mut("f:metadata");
+                if let Some(finalizers) =
+                    metadata.and_then(|metadata| take(metadata, "f:finalizers"))
+                {
                     left.insert("f:metadata".into(), json!({"f:finalizers": finalizers}));
                 }
                 if shares_spec && entry["manager"] != REPAIRER {
@@ -96,6 +99,21 @@ pub(super) fn matters_to_us(manager: &str) -> bool {
 /// Whether the engine has ever applied this child.
 pub fn is_applied_by(object: &Value, managers: &Managers) -> bool {
     holds_owner(drift::fields_of(object, managers.own))
+}
+
+/// Whether somebody has taken a wanted mapping from us and added to it. That only happens to a mapping which the
+/// server replaces whole, such as a selector, where an added entry is an edit and not a field of their own.
+pub(super) fn has_lost_mapping(wanted: &Value, live: &Value, managers: &Managers) -> bool {
+    fn walk(wanted: &Value, live: &Value, held: &Value) -> bool {
+        let fields = wanted.as_object().into_iter().flatten();
+        let mut mappings = fields.filter(|(name, value)| value.is_object() && *name != "metadata");
+        held.as_object().is_some_and(|members| !members.is_empty())
+            && mappings.any(|(name, wanted)| match &held[format!("f:{name}")] {
+                Value::Null => live[name].is_object() && live[name] != *wanted,
+                held => walk(wanted, &live[name], held),
+            })
+    }
+    walk(wanted, live, drift::fields_of(live, managers.own))
 }
 
 /// An object's controlling owner reference.
@@ -170,6 +188,17 @@ mod tests {
         assert_eq!(fields[2]["f:spec"], json!({"f:x": {}, "f:y": {}}));
         assert!(is_applied_by(&object, &Managers::BINDY));
         assert!(!Managers::BINDY.has_inheritance(&object));
+    }
+
+    #[test]
+    fn a_repair_adds_to_what_we_hold() {
+        let object = json!({"metadata": {"managedFields": [
+            entry("bindy-controller", "Apply", json!({"f:metadata": {"f:ownerReferences": {}}})),
+            entry(REPAIRER, "Update", json!({"f:spec": {"f:x": {}}})),
+        ]}});
+        let entries = Managers::BINDY.inherit(&object, true);
+        let both = json!({"f:metadata": {"f:ownerReferences": {}}, "f:spec": {"f:x": {}}});
+        assert_eq!((entries.len(), &entries[0]["fieldsV1"]), (1, &both));
     }
 
     #[test]

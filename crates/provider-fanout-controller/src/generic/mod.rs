@@ -22,8 +22,8 @@ use serde::Deserialize;
 use self::consumers::{Census, Rule};
 use self::objects::{Objects, Template};
 use crate::engine::{
-    Commons, Demand, Fanout, Faults, INVALID_SPEC, Managers, SYNC_FAILED, Shelf, Standing,
-    is_orphaning,
+    Commons, Demand, Fanout, Faults, INVALID_SPEC, KIND_NOT_FOUND, Managers, SYNC_FAILED, Shelf,
+    Standing, is_orphaning,
 };
 
 pub fn start(kit: &Kit, commons: Commons) {
@@ -153,9 +153,13 @@ impl Providers {
                     }
                     resolved => Some(resolved?),
                 };
-                match served.filter(|kind| kind.namespaced) {
-                    Some(kind) => objects::shelf(pass, &self.commons, kind).await.map(Some),
-                    None => Ok(None),
+                let Some(kind) = served.filter(|kind| kind.namespaced) else { return Ok(None) };
+                match objects::shelf(pass, &self.commons, kind.clone()).await {
+                    Err(failure) if failure.reason == KIND_NOT_FOUND => {
+                        pass.doubt(&kind);
+                        Err(Failure::stale(failure.message).because(KIND_NOT_FOUND))
+                    }
+                    opened => opened.map(Some),
                 }
             };
             match faults.note(kind, &Key::default(), opened.await) {

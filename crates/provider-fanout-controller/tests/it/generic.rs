@@ -59,6 +59,18 @@ fn the_examples_do_their_chores() {
     plane.patch(kind, id, json!({"spec": {"ingress": [{}]}}));
     wait_at(&plane, kind, id, "/spec", policy["spec"].clone());
 
+    let deny = object(
+        "networking.k8s.io/v1",
+        kind,
+        "deny",
+        json!({"spec": {"podSelector": {}, "policyTypes": ["Ingress"]}}),
+    );
+    consume(&plane, "a");
+    plane.apply(provider(json!([{"template": deny}]), json!({})));
+    plane.wait_exists(kind, "a/deny");
+    plane.patch(kind, "a/deny", json!({"spec": {"podSelector": {"matchLabels": {"no": "pod"}}}}));
+    wait_at(&plane, kind, "a/deny", "/spec/podSelector", json!({}));
+
     plane.patch(
         "Namespace",
         "tenant-blue",
@@ -183,4 +195,55 @@ fn children_are_found_again_after_downtime_and_deletion_follows_the_policy() {
     plane.wait_gone(KIND, "p");
     assert!(plane.get("Secret", "a/x").is_none());
     assert_untouched(&plane, &orphan);
+}
+
+#[test]
+fn only_watched_namespaces_are_served_and_a_source_may_be_elsewhere() {
+    let plane = PLANES.lease();
+    ["a", "b"].into_iter().for_each(|namespace| consume(&plane, namespace));
+    plane.apply(provider(json!([copied("ConfigMap", &[])]), json!({})));
+    plane.apply(
+        [
+            bindy(PROVIDER, "dns", json!({})),
+            instance("a/dns", "dns", json!({})),
+            instance("b/dns", "dns", json!({})),
+        ]
+        .to_vec(),
+    );
+    let controller = launch(&plane).arg("--watch-namespace=a").start();
+    plane.wait_reason(KIND, "p", "Synced", "SourceNotFound");
+    let source =
+        plane.apply(object("v1", "ConfigMap", "c/source", json!({"binaryData": {"a": "/w=="}})));
+    assert_eq!(plane.wait_ready(KIND, "p")["status"]["namespaces"], 1);
+    assert_eq!(plane.object("ConfigMap", "a/copy")["binaryData"], source["binaryData"]);
+    plane.wait_exists("Deployment", "a/dns");
+    controller.assert_quiet();
+    let elsewhere = controller
+        .requests()
+        .writes()
+        .only(|request| !["", "a", "default"].contains(&&*request.namespace));
+    assert!(elsewhere.is_empty(), "{elsewhere}");
+}
+
+#[test]
+fn respelled_and_empty_values_are_no_drift_and_hide_none() {
+    let (plane, mut controller) = start();
+    let container = json!({"name": "c", "image": "i", "resources": {"limits": {"cpu": 0.5}}, "securityContext": {}, "env": []});
+    let pod =
+        json!({"containers": [container], "affinity": {}, "nodeSelector": {}, "tolerations": []});
+    let spec = json!({
+        "strategy": {},
+        "selector": {"matchLabels": {"a": "b"}},
+        "template": {"metadata": {"labels": {"a": "b"}, "annotations": {}}, "spec": pod},
+    });
+    consume(&plane, "a");
+    plane.apply(provider(
+        json!([{"template": object("apps/v1", "Deployment", "x", json!({"spec": spec}))}]),
+        json!({}),
+    ));
+    plane.wait_ready(KIND, "p");
+    assert_restart_writes_nothing(&mut controller);
+    let theirs = json!({"spec": {"template": {"spec": {"tolerations": [{"operator": "Exists"}]}}}});
+    plane.patch("Deployment", "a/x", theirs);
+    wait_at(&plane, "Deployment", "a/x", "/spec/template/spec/tolerations", Value::Null);
 }

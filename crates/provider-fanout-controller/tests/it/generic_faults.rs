@@ -99,6 +99,12 @@ fn a_kind_is_picked_up_when_it_is_served_and_consumers_are_counted_by_their_cond
     // What the provider placed is no consumer of its own.
     ["a/one", "a/two"].into_iter().for_each(|id| plane.delete("Widget", id));
     plane.wait_gone("Widget", "a/placed");
+
+    // A recorded kind that is no longer served has no children left to wait for.
+    plane.delete("CustomResourceDefinition", &format!("widgets.{group}"));
+    plane.wait_reason(KIND, "p", "Synced", "KindNotFound");
+    plane.delete(KIND, "p");
+    plane.wait_gone(KIND, "p");
 }
 
 #[test]

@@ -62,6 +62,7 @@ fn edits_are_undone_and_others_fields_stay() {
         (&deployment, json!([{"op": "remove", "path": HASH}])),
         (&service, replace("/spec/ports/0/port", 54.into())),
         (&service, replace("/spec/selector", json!({"app": "other"}))),
+        (&service, json!([{"op": "add", "path": "/spec/selector/added", "value": "x"}])),
         (&map, replace("/data/named.conf", "".into())),
         (&map, replace("/metadata/labels", json!({}))),
         (&key, replace("/data/rndc.key", "".into())),

@@ -56,7 +56,7 @@ fn leave_as_bindy_does(plane: &ControlPlane) -> (Value, Value) {
     create(object("v1", "ConfigMap", "a/dns-config", shared));
     let data = json!({"key-name": "bindy-operator", "algorithm": "hmac-sha256", "secret": "a2V5LW9mLWJpbmR5"});
     let annotations =
-        json!({"bindy.firestoned.io/rndc-created-at": "2025-03-04T05:06:07.123456789+00:00"});
+        json!({"bindy.firestoned.io/rndc-created-at": "2020-03-04T05:06:07.123456789+00:00"});
     let key = object(
         "v1",
         "Secret",
@@ -159,4 +159,22 @@ fn a_server_with_zones_is_untouched_until_their_loss_is_accepted() {
     assert_eq!(plane.object(INSTANCE, ID)["status"]["zones"], zones);
     plane.patch("Deployment", ID, json!({"metadata": {"annotations": {HELD_AT: "release"}}}));
     wait_released(&plane);
+}
+
+#[test]
+fn a_key_that_is_due_at_the_switch_restarts_its_server() {
+    let plane = PLANES.lease();
+    let (_, key) = leave_as_bindy_does(&plane);
+    // bindy stored the claim and ran an emptyDir, and the two cannot be merged.
+    let storage =
+        json!({"storageType": "persistentVolumeClaim", "persistentVolumeClaim": {"size": "1Gi"}});
+    plane.patch(
+        INSTANCE,
+        ID,
+        json!({"spec": {"rndcKey": {"autoRotate": true}, "storage": storage}}),
+    );
+    let _controller = launch(&plane).start();
+    wait_released(&plane);
+    assert_eq!(ready_message(&plane, INSTANCE, ID, "NotReady"), "No pods are ready");
+    assert_ne!(plane.object("Secret", KEY)["data"]["secret"], key["data"]["secret"]);
 }
