@@ -98,7 +98,7 @@ fn replicas_share_one_certificate_and_a_standby_serves_it() {
         .map(|port| with_webhook(&world, port, empty.path()).arg("--leader-elect").spawn());
     replicas.iter().for_each(Controller::wait_ready);
     world.plane.wait_exists("Lease", &format!("{HOME}/744aebb6.open-cluster-management.io"));
-    
+
     let bundle = &world.plane.object(HOOKS, NAME)["webhooks"][0]["clientConfig"]["caBundle"];
     let ByteString(roots) = serde_json::from_value(bundle.clone()).expect("base64");
     let client = Http::trusting(str::from_utf8(&roots).expect("PEM"));

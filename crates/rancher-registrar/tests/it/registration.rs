@@ -169,10 +169,10 @@ fn an_entry_of_the_same_name_is_never_taken_or_removed() {
 
 #[test]
 fn a_refusal_is_quoted_and_an_unknown_outcome_is_awaited() {
-    let world = World::new(json!({"allowReimport": true, "syncPeriodSeconds": 3}));
+    let world = World::new(json!({"allowReimport": true, "syncPeriodSeconds": 600}));
     let _controller = world.launch().start();
     let id = "default/one";
-    world.cluster(id, json!({"annotations": {NAME_ANNOTATION: "Not A Label"}}));
+    let uid = world.cluster(id, json!({"annotations": {NAME_ANNOTATION: "Not A Label"}}));
     assert!(world.stalled(id, "Rejected").contains("InvalidFormat"));
     world
         .plane
@@ -187,13 +187,21 @@ fn a_refusal_is_quoted_and_an_unknown_outcome_is_awaited() {
 
     world.plane.patch(CLUSTER, id, json!({"spec": {"paused": true}}));
     world.reason(id, "Paused");
-    world.rancher.only(Rule::on(Call::Create, Fault::Late(Duration::from_millis(1200))));
+    world.rancher.only(Rule::on(Call::Create, Fault::proxy_page(504)));
     let posts = world.rancher.count(Call::Create);
     world.plane.patch(CLUSTER, id, json!({"spec": {"paused": false}}));
     world.reason(id, "CreatePending");
     world.plane.delete(REGISTRATION, id);
+    world.reason(id, "CreatePending");
+    world
+        .rancher
+        .edit(&world.rancher.add("one"), |entry| drop(entry.labels.insert(MARK_LABEL.into(), uid)));
     world.registered(id);
-    assert_eq!((world.rancher.count(Call::Create) - posts, world.rancher.entries().len()), (1, 1));
+
+    world.rancher.only(Rule::on(Call::Create, Fault::Late(Duration::from_millis(300))));
+    world.cluster("default/two", json!({}));
+    world.registered("default/two");
+    assert_eq!((world.rancher.count(Call::Create) - posts, world.rancher.entries().len()), (2, 2));
 }
 
 #[test]

@@ -6,7 +6,7 @@ const SIZE: usize = 40;
 
 #[test]
 fn clusters_share_listings_and_cost_nothing_once_settled() {
-    let world = World::new(json!({"allowReimport": true, "syncPeriodSeconds": 2}));
+    let world = World::new(json!({"allowReimport": true, "syncPeriodSeconds": 600}));
     world.rancher.tune(|habits| habits.connects_on_download = true);
     let ids: Vec<Value> = (0..SIZE).map(|n| format!("default/c{n}").into()).collect();
     world.plane.each(&ids, &|id| drop(world.cluster(id.as_str().expect("an ID"), json!({}))));
@@ -14,6 +14,7 @@ fn clusters_share_listings_and_cost_nothing_once_settled() {
     until("every entry", || world.rancher.entries().len() == SIZE);
     let listings = world.rancher.count(Call::List);
     assert!(listings < SIZE / 2, "{listings} listings");
+    world.edit_server(json!({"syncPeriodSeconds": 1}));
     until("all to connect", || {
         controller.metrics().sum("flotilla_objects", &[("kind", REGISTRATION), ("ready", "True")])
             == SIZE as f64
