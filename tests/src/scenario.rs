@@ -104,7 +104,11 @@ pub trait Workload: Configure {
     fn converged(&self, plane: &ControlPlane) -> Result<(), String>;
 
     /// Makes the `round`th small change, and returns a cheap test for its effect.
-    fn change<'a>(&'a mut self, plane: &'a ControlPlane, round: usize) -> Box<dyn Fn() -> bool + 'a>;
+    fn change<'a>(
+        &'a mut self,
+        plane: &'a ControlPlane,
+        round: usize,
+    ) -> Box<dyn Fn() -> bool + 'a>;
 
     /// Figures of the controller's own, as label and value, such as the cost of a status-only change.
     fn extras(&mut self, _plane: &ControlPlane, _controller: &Controller) -> Vec<(String, String)> {

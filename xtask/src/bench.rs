@@ -40,7 +40,7 @@ pub fn run(args: Args) -> Result<()> {
     let peer = peer.transpose()?;
     if cfg!(debug_assertions) && !args.debug {
         // The stand-ins and the floor's client live in this process, and must not be what is slow.
-        let optimised = workspace::build(&["--release", "--package", "xtask"])?
+        let optimised = workspace::build(&["--release", "--bin", "xtask"])?
             .remove("xtask")
             .context("cargo built no xtask")?;
         ensure!(

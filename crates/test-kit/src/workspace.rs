@@ -93,7 +93,7 @@ pub fn binary(package: &str) -> PathBuf {
     }
     let mut built = BUILT.lock();
     if !built.contains_key(package) {
-        built.extend(build(&["--quiet", "--package", package]).expect("build a binary"));
+        built.extend(build(&["--quiet", "--bin", package]).expect("build a binary"));
     }
     built.get(package).cloned().expect("a binary with its package's name")
 }

@@ -18,8 +18,6 @@ static SIXTH: LazyLock<PathBuf> =
         Some(folder) => PathBuf::from(folder).join("examples/sixth"),
         None => workspace::build(&[
             "--quiet",
-            "--package",
-            "flotilla-controller-kit",
             "--example",
             "sixth",
         ])
