@@ -1,6 +1,7 @@
 //! `instance-applier render`: what the controller would apply, without a cluster.
 
 mod input;
+mod time;
 
 use std::io::{ErrorKind, Write};
 use std::path::PathBuf;
@@ -17,7 +18,7 @@ use input::Input;
 const OUTPUT_LIMIT: usize = 48 << 20;
 /// Warnings past this many bytes are left out.
 const WARNINGS_LIMIT: usize = 1 << 20;
-/// What all builds together may cost, which bounds the time.
+/// What all builds together may cost.
 const WORK_LIMIT: usize = 640 << 20;
 /// What reading a byte of a template costs beside building a byte of an object.
 const READING: usize = 4;
@@ -37,6 +38,12 @@ struct RenderArgs {
     workspace_urlbase_domain: String,
 }
 
+impl RenderArgs {
+    fn file_names(&self) -> String {
+        self.files.iter().map(|path| input::name(path)).collect::<Vec<_>>().join(", ")
+    }
+}
+
 #[derive(Debug, thiserror::Error)]
 enum RenderError {
     #[error("{file}: {problem}")]
@@ -51,6 +58,13 @@ enum RenderError {
         "{instance}, from {template}: the output is too large for one run; render fewer instances at a time"
     )]
     TooMuch { instance: String, template: String },
+    #[error(
+        "{files}: too large: it takes more than the limit of {:?} of processor time; render less at a time",
+        time::LIMIT
+    )]
+    TooSlow { files: String },
+    #[error("cannot render: {0}")]
+    Worker(std::io::Error),
     #[error("cannot write the output: {0}")]
     Output(std::io::Error),
 }
@@ -64,7 +78,11 @@ pub fn run(arguments: impl Iterator<Item = std::ffi::OsString>) -> ExitCode {
             return if error.use_stderr() { ExitCode::FAILURE } else { ExitCode::SUCCESS };
         }
     };
-    let printed = render(&args).and_then(|(output, warnings)| {
+    let files = args.file_names();
+    let rendered = time::bounded(move || render(&args))
+        .map_err(RenderError::Worker)
+        .and_then(|rendered| rendered.unwrap_or(Err(RenderError::TooSlow { files })));
+    let printed = rendered.and_then(|(output, warnings)| {
         let _ = std::io::stderr().write_all(warnings.as_bytes());
         match std::io::stdout().write_all(output.as_bytes()) {
             Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(RenderError::Output(error)),
@@ -80,9 +98,8 @@ pub fn run(arguments: impl Iterator<Item = std::ffi::OsString>) -> ExitCode {
 fn render(args: &RenderArgs) -> Result<(String, String), RenderError> {
     let input = Input::read(&args.files, &args.namespace)?;
     if input.instances.is_empty() {
-        let files: Vec<_> = args.files.iter().map(|path| input::name(path)).collect();
         return Err(RenderError::NoInstance {
-            files: files.join(", "),
+            files: args.file_names(),
             other_kind: input.other_kind,
         });
     }

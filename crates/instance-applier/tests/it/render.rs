@@ -204,6 +204,17 @@ fn flags_and_files_combine_and_errors_name_the_files() {
 }
 
 #[test]
+fn many_builds_that_each_fit_are_refused_together() {
+    let level = |n: usize| format!("a{n}: &a{n} [{}]\n", vec![format!("*a{}", n - 1); 9].join(","));
+    let levels: String = (1..6).map(level).collect();
+    let raw = format!("apiVersion: v1\nkind: A\nmetadata: {{name: a}}\na0: &a0 1\n{levels}");
+    let mut objects = vec![template("Template", "t", &raw)];
+    objects.extend((0..500).map(|n| instance(&format!("i{n}"), json!({}))));
+    let refusal = render(&["-f", "-"], stream(&objects).as_bytes()).unwrap_err();
+    assert_has(&refusal, &["stdin", "too large"]);
+}
+
+#[test]
 fn fifty_levels_and_hundreds_of_aliases_work() {
     let (open, close, uses) = ("[".repeat(50), "]".repeat(50), vec!["{<<: *a}"; 500].join(", "));
     let raw = format!(
