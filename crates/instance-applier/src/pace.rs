@@ -4,8 +4,9 @@ use std::cell::RefCell;
 use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-/// How many passes that change objects may follow one another at once.
-const BURST: u32 = 40;
+/// How many passes that change objects may follow one another at once. A script's edits look just like a fight, so
+/// it is more than a script makes; a fight uses it up within a minute.
+const BURST: u32 = 1000;
 /// The time between those that come after them.
 const INTERVAL: Duration = Duration::from_secs(1);
 
@@ -33,6 +34,7 @@ mod tests {
     #[test]
     fn only_a_long_fight_is_slowed() {
         let (pace, now) = (Pace::default(), Instant::now());
+        assert!((0..500).all(|_| pace.delay("script", now).is_zero()));
         assert!((0..BURST).all(|_| pace.delay("a", now).is_zero()));
         assert_eq!(pace.delay("a", now), INTERVAL);
         assert_eq!(pace.delay("a", now + INTERVAL), INTERVAL);
