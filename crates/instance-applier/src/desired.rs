@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use crate::fields::{self, Managers, Path, REPLICAS};
 use crate::live::{Keep, Live, data_hash};
 use crate::model::{Instance, Scope};
-use crate::object::{Identity, RBAC, annotation, is_kept, items, short_hash, text};
+use crate::object::{Identity, KEEP, RBAC, annotation, is_kept, items, short_hash, text};
 
 /// What a manifest copied from a cluster may still have, and only the server sets.
 const SERVER_SET: [&str; 6] =
@@ -25,6 +25,8 @@ pub struct Desired {
 pub struct Terms {
     /// It gets no owner reference, and is never deleted.
     pub kept: bool,
+    /// Somebody else's annotation says so, and a rendered one must not undo that.
+    pub keep_asked: bool,
     /// An autoscaler decides `spec.replicas`.
     pub autoscaled: bool,
 }
@@ -71,10 +73,10 @@ impl Desired {
         annotation(&self.object, cosmo::UPDATE_POLICY) == "recreate"
     }
 
-    pub fn is_kept(&self, instance: &Instance, live: Option<&Live>) -> bool {
-        instance.keeps_all()
-            || is_kept(&self.object)
-            || live.is_some_and(|live| live.keep == Keep::Asked)
+    pub fn terms(&self, instance: &Instance, live: Option<&Live>, autoscaled: bool) -> Terms {
+        let keep_asked = live.is_some_and(|live| live.keep == Keep::Asked);
+        let kept = keep_asked || instance.keeps_all() || is_kept(&self.object);
+        Terms { kept, keep_asked, autoscaled }
     }
 
     fn replicas(&self) -> Option<i64> {
@@ -149,6 +151,13 @@ impl Desired {
             body["metadata"]["ownerReferences"] =
                 owners.chain([instance.owner_reference()]).collect();
         }
+        if terms.keep_asked
+            && let Some(annotations) = body["metadata"].get_mut("annotations")
+            && let Some(annotations) = annotations.as_object_mut()
+        {
+            annotations
+                .retain(|key, value| KEEP.iter().all(|keep| keep.0 != key || value == keep.1));
+        }
         let Some(live) = live else { return body };
         let (managers, replicas) =
             (Managers::of(live), terms.autoscaled.then(|| REPLICAS.map(String::from).to_vec()));
@@ -219,7 +228,7 @@ mod tests {
             let live = Live { replicas: Some(replicas), ..Live::default() };
             let terms = Terms {
                 autoscaled: autoscaled && deployment.competes_for_replicas(&live),
-                kept: false,
+                ..Terms::default()
             };
             deployment.digest(&instance(json!({})), "1", terms, &live)
         };

@@ -99,10 +99,8 @@ impl Sync<'_> {
             return Err(self.conflict(at, &holder, is_watched || live.is_none()));
         }
         let competes = live.as_ref().is_some_and(|live| desired.competes_for_replicas(live));
-        let terms = Terms {
-            kept: desired.is_kept(self.instance, live.as_ref()),
-            autoscaled: competes && self.context.autoscalers.target(self.pass, &desired.id)?,
-        };
+        let autoscaled = competes && self.context.autoscalers.target(self.pass, &desired.id)?;
+        let terms = desired.terms(self.instance, live.as_ref(), autoscaled);
         (self.steps[at].live, self.steps[at].terms) = (live, terms);
 
         let step = &self.steps[at];

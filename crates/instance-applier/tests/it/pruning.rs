@@ -106,7 +106,9 @@ fn a_kept_object_has_no_owner_and_only_leaves_the_inventory() {
         world.object("ConfigMap", &format!("ns/i-{name}"))["metadata"]["ownerReferences"].is_array()
     };
     let older = annotated(map("older", "1"), cosmo::PRUNE_DISABLED, "true");
-    let plain = ["live", "overridden", "shared", "late"].map(|name| map(name, "1"));
+    let mut plain = ["live", "overridden", "shared", "late"].map(|name| map(name, "1"));
+    // Spelling out the default does not undo what is asked of the live object.
+    plain[0] = annotated(plain[0].clone(), cosmo::DELETE_POLICY, "delete");
     let all = [&[keep(map("rendered", "1")), older], &plain[..]].concat();
     world.apply(instance("i", json!({})));
     world.revise(&all, "Synced");
