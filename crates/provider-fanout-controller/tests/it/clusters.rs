@@ -163,7 +163,7 @@ fn a_namespace_that_is_being_deleted_is_skipped_and_uncounted() {
 }
 
 #[test]
-fn pause_shards_and_shadow_mode_hold_writes_back() {
+fn shadow_mode_shards_pause_and_orphaning_hold_writes_back() {
     let plane = PLANES.lease();
     let spec = json!({"namespace": "a", "primary": {"replicas": 1}});
     plane.apply(object(
@@ -199,4 +199,10 @@ fn pause_shards_and_shadow_mode_hold_writes_back() {
     assert!(plane.get("Deployment", "b/alone").is_none());
     plane.patch(PROVIDER, "dns", json!({"metadata": {"annotations": null}}));
     wait_at(&plane, CLUSTER, "a/dns", "/spec/version", "9.18");
+
+    // No garbage collector runs here, so its finalizer is all that remains.
+    let orphan = format!("/apis/{BINDY}/clusterbind9providers/dns?propagationPolicy=Orphan");
+    plane.request("DELETE", &orphan, None).unwrap();
+    wait_at(&plane, PROVIDER, "dns", "/metadata/finalizers", json!(["orphan"]));
+    assert!(plane.object(CLUSTER, "a/dns")["metadata"]["deletionTimestamp"].is_null());
 }
