@@ -189,8 +189,20 @@ impl Store {
 
     /// A list is about to be asked for, and will show every write that has been answered so far.
     pub(super) fn begin_list(&self, part: &str) {
-        if let Some(part) = self.state.lock().parts.get_mut(part) {
+        let mut state = self.state.lock();
+        self.doubt_own_writes(&state, part);
+        if let Some(part) = state.parts.get_mut(part) {
             *part = Part { phase: part.phase.clone(), ..Part::default() };
+        }
+    }
+
+    /// The reply to one of our writes may have carried somebody else's change, which its readers took for ours. The
+    /// watch would have told them; a list does not.
+    fn doubt_own_writes(&self, state: &State, part: &str) {
+        for key in state.parts.get(part).into_iter().flat_map(|part| part.ahead.keys()) {
+            if let Some(entry) = state.entries.get(key) {
+                self.announce(state, key, Some(entry), Some(entry), OUTSIDE);
+            }
         }
     }
 
@@ -203,6 +215,7 @@ impl Store {
         revision: Revision,
     ) {
         let mut state = self.state.lock();
+        self.doubt_own_writes(&state, name);
         let Some(part) = state.parts.get_mut(name) else { return };
         part.seen = revision;
         part.ahead.retain(|_, own| {
