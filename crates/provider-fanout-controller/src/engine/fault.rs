@@ -104,7 +104,10 @@ pub fn refusal(error: ApiError) -> Failure {
     // Quotas and admission answer 403 too, and no role would help with those.
     let message = error.status().map_or("", |status| &status.message);
     let by_rbac = ["\" cannot ", "cannot set ", "attempting to grant RBAC"];
-    if error.is_forbidden() && by_rbac.iter().any(|words| message.contains(words)) {
+    if error.is_forbidden()
+        && !error.is_outage()
+        && by_rbac.iter().any(|words| message.contains(words))
+    {
         return Failure::from(error).because(FORBIDDEN).stalled();
     }
     if error.is_absent()
