@@ -1,6 +1,6 @@
 //! What is remembered of each config between passes, so that OCM is asked only when there is cause.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::{HashMap, HashSet};
 use std::rc::Rc;
 
@@ -10,6 +10,7 @@ use tokio::time::Instant;
 
 use super::plan::Standing;
 use crate::ocm::client::Hold;
+use crate::ocm::error::RemoteError;
 use crate::ocm::listing::ItemKey;
 
 /// The account of each namespace that has a config.
@@ -25,6 +26,8 @@ pub struct Account {
     uid: String,
     pub hold: Hold,
     pub last: RefCell<Option<Verdict>>,
+    /// The error that `Ready` names, for as long as retries fail.
+    pub outage: Cell<Option<RemoteError>>,
     /// Items too damaged to identify that were there when every owned cluster was accounted for.
     pub harmless: RefCell<HashSet<ItemKey>>,
     /// How the last pass left each name that the config owns or wants.
@@ -112,6 +115,24 @@ impl Account {
             found.map(|(key, stored)| (key.name, Standing::of(stored.as_ref().ok(), &self.uid)));
         self.standings.replace(standings.filter(|(_, standing)| standing.is_owned()).collect());
         Ok(self.standings.borrow().keys().cloned().collect())
+    }
+
+    /// The error to report: the one with which this outage began, so that retries write nothing.
+    pub fn steady(&self, error: RemoteError) -> RemoteError {
+        let told = self.outage.get().filter(|told| told.is_like(error)).unwrap_or(error);
+        if told != error {
+            tracing::info!(%error, "the outage goes on");
+        }
+        self.outage.set(Some(told));
+        told
+    }
+
+    /// How many wanted names hold somebody else's object, and the first of them.
+    pub fn foreign(&self) -> Option<(usize, String)> {
+        let standings = self.standings.borrow();
+        let names =
+            standings.iter().filter(|(_, left)| **left == Standing::Foreign).map(|(name, _)| name);
+        Some((names.clone().count(), names.min()?.clone()))
     }
 
     /// Takes note of how this pass leaves a name.

@@ -4,7 +4,7 @@ use std::cell::{Cell, RefCell};
 use std::fmt;
 
 use flotilla_api_types::discovery::{DiscoveredCluster, DiscoveryConfig};
-use flotilla_controller_kit::object::is_paused;
+use flotilla_controller_kit::object::{annotation, is_paused};
 use flotilla_controller_kit::{Failure, Key, Kind, Metadata, Pass, Write};
 use futures::{StreamExt, stream};
 use k8s_openapi::api::core::v1::Secret;
@@ -18,6 +18,7 @@ use super::plan::{self, Change, Origin, Sighting};
 use super::survey::Survey;
 use crate::caches::Caches;
 use crate::ocm::client::Session;
+use crate::ocm::endpoints::{OCM_ANNOTATION, SSO_ANNOTATION};
 use crate::ocm::subscription::is_object_name;
 
 const LOOK_UPS_AT_ONCE: usize = 4;
@@ -62,6 +63,9 @@ pub fn supersedes(newer: Option<&Metadata>, config: &DiscoveryConfig) -> bool {
         (&newer.uid, newer.generation) != (&old.uid, old.generation)
             || newer.deletion_timestamp.is_some()
             || is_paused(newer)
+            || [OCM_ANNOTATION, SSO_ANNOTATION]
+                .into_iter()
+                .any(|key| annotation(newer, key) != annotation(old, key))
     })
 }
 

@@ -81,7 +81,6 @@ impl Inventory {
         tokio::select! {
             () = self.caches.revisions.until(|| ![&cached, &read].contains(&&revision())) => {}
             () = configs.until(|| configs.get_as(None, pass.key()).is_ok_and(|newer| supersedes(newer.as_ref(), config))) => {}
-            () = pass.kit().stopping() => {}
         }
     }
 
@@ -135,6 +134,9 @@ impl Reconciler for Inventory {
         let verdict = match last {
             Some(last) if !is_triggered && Instant::now() < last.due => last,
             last => {
+                if last.as_ref().is_none_or(|last| last.result.is_ok()) {
+                    account.outage.take();
+                }
                 let mut run = Run {
                     inventory: self,
                     pass,
@@ -175,14 +177,22 @@ impl Reconciler for Inventory {
     }
 }
 
+fn synced_message(foreign: Option<(usize, String)>) -> String {
+    let all = "Every cluster of the account that passes the filters is mirrored";
+    match foreign {
+        None => format!("{all}."),
+        Some((count, first)) => format!(
+            "{all}, except where somebody else's DiscoveredCluster has its name: {count} left alone, \
+             starting with {first}. Delete such an object to have it mirrored."
+        ),
+    }
+}
+
 impl<'a> Run<'a> {
     async fn sync(&mut self) -> Result<Done, Failure> {
         let owned = self.account.take_stock(&self.inventory.caches.clusters)?;
         match self.mirror(owned.clone()).await {
-            Ok(()) => Ok(Done::ready(
-                SYNCED,
-                "Every cluster of the account that passes the filters is mirrored.",
-            )),
+            Ok(()) => Ok(Done::ready(SYNCED, synced_message(self.account.foreign()))),
             Err(Trouble::Other(failure)) => Err(failure),
             Err(Trouble::Credential(failure)) => Err(self.purge_when_due(failure, &owned).await?),
         }
@@ -208,7 +218,16 @@ impl<'a> Run<'a> {
             credential: &credential,
             hold: &self.account.hold,
         };
-        let session = caller.sign_in().await.map_err(|error| Trouble::remote(name, error))?;
+        let was_synced = self.status.stored_condition(READY).is_some_and(|ready| ready.is_true());
+        // A hold on a config that is Ready was met by a look-up, and those fail no pass.
+        if was_synced && let Some((held, _)) = self.account.hold.remaining() {
+            tokio::select! {
+                () = tokio::time::sleep(held) => {}
+                () = self.pass.kit().stopping() => return Err(abandoned().into()),
+            }
+        }
+        let trouble = |error| Trouble::remote(name, self.account.steady(error));
+        let session = caller.sign_in().await.map_err(trouble)?;
 
         let harmless = self.account.harmless.borrow().clone();
         let question = Question {
@@ -222,11 +241,10 @@ impl<'a> Run<'a> {
         writer.mirror(&self.origin(secret), &session, &found).await;
         writer.remove(&found.gone).await;
         let written = writer.finish();
-        found.outcome.map_err(|error| Trouble::remote(name, error))?;
+        found.outcome.map_err(trouble)?;
         self.account.harmless.replace(found.unidentified);
 
         let counts = written?;
-        let was_synced = self.status.stored_condition(READY).is_some_and(|ready| ready.is_true());
         if !was_synced || counts != Default::default() {
             let note = format!(
                 "{} clusters found: {counts}, {} skipped.",

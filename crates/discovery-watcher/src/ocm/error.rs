@@ -1,6 +1,6 @@
 //! How a call can fail.
 //!
-//! No variant holds text that a server sent. So no message can repeat a credential, and none varies between tries.
+//! No variant holds text that a server sent. So no message can repeat a credential or an operation ID.
 
 /// What went wrong with one call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
@@ -32,6 +32,19 @@ pub enum RemoteError {
     Ocm(Fault),
     #[error("OCM's listing {0}")]
     Incomplete(Gap),
+}
+
+impl RemoteError {
+    /// Whether both can be faces of one outage, as when a gateway answers 502, then 504, then not at all.
+    pub fn is_like(self, other: Self) -> bool {
+        let is_down =
+            |fault| matches!(fault, Fault::Status(500..) | Fault::Timeout | Fault::Unreachable);
+        match (self, other) {
+            (Self::Sso(a), Self::Sso(b)) | (Self::Ocm(a), Self::Ocm(b)) => is_down(a) && is_down(b),
+            (Self::Incomplete(a), Self::Incomplete(b)) => ![a, b].contains(&Gap::Unidentified),
+            _ => false,
+        }
+    }
 }
 
 /// Why a listing does not show what is absent.

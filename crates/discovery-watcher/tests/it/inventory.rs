@@ -112,6 +112,7 @@ fn only_its_own_are_deleted_and_what_upstream_left_is_not_rewritten() {
     ]));
     let mut controller = world.synced();
     assert_eq!(world.names(), ["a", "id-hosted", "orphan", "manual"]);
+    world.says(MAIN, "Synced", "1 left alone, starting with id-hosted");
     controller.settle();
     controller.kill();
 

@@ -130,3 +130,69 @@ fn the_account_is_read_again_at_each_interval() {
         .wait(CONFIG, MAIN, "the count", |config| config["status"]["discoveredClusters"] == 1);
     assert!(controller.terminate().success());
 }
+
+#[test]
+fn a_pass_is_abandoned_with_its_server_but_finished_before_a_stop() {
+    let world = World::new(&ACCOUNT);
+    let (plane, ocm) = (&world.plane, &world.ocm);
+    let other = Ocm::start(ACCOUNT.map(|(name, plan)| subscription(name, plan)).into());
+    let controller = world.launch().args(["--allow-url", &other.url()]).start();
+    plane.wait_ready(CONFIG, MAIN);
+    let hold_a_page = |ocm: &Ocm| {
+        let before = ocm.count(&Call::Page(1));
+        ocm.rule(|call, _| matches!(call, Call::Page(_)).then_some(Fault::Hold));
+        world.poke();
+        until("the held page", || ocm.count(&Call::Page(1)) > before);
+    };
+    ocm.edit(Vec::clear);
+    hold_a_page(ocm);
+    plane.patch(CONFIG, MAIN, json!({"metadata": {"annotations": {"ocmBaseURL": other.url()}}}));
+    until("the other server", || other.count(&Call::Page(1)) > 0);
+    ocm.heal();
+    controller.settle();
+    assert!(plane.events(MAIN).iter().all(|event| event["type"] == "Normal"));
+    assert_eq!(controller.requests().count("delete", "*"), 0);
+
+    other.edit(|account| account.push(subscription("d", "OCP")));
+    hold_a_page(&other);
+    std::thread::scope(|scope| {
+        scope.spawn(|| {
+            controller.wait_log("stopping");
+            other.heal();
+        });
+        assert!(controller.terminate().success());
+    });
+    assert_eq!(world.names(), ["a", "b", "c", "d"]);
+}
+
+#[test]
+fn a_throttled_look_up_fails_no_pass_and_a_varying_outage_is_told_once() {
+    let world = World::new(&ACCOUNT);
+    let ocm = &world.ocm;
+    let controller = world.launch().arg("--refresh-interval=200ms").start();
+    world.plane.wait_ready(CONFIG, MAIN);
+    controller.settle();
+    let (throttled, told) = std::sync::mpsc::channel();
+    let mut fault = Some(Fault::Throttle(503, 2));
+    ocm.rule(move |call, _| {
+        let fault = fault.take_if(|_| matches!(call, Call::LookUp(_)));
+        fault.inspect(|_| throttled.send(()).expect("a listener"))
+    });
+    let held = controller.requests_during(|| {
+        until("the throttled look-up", || told.try_recv().is_ok());
+        world.refresh();
+    });
+    assert!(held.writes().is_empty(), "{held}");
+
+    let mut statuses = [502, 503, 504].into_iter().cycle();
+    ocm.rule(move |call, _| {
+        matches!(call, Call::Page(_)).then(|| statuses.next().map(Fault::Status)).flatten()
+    });
+    let first = world.says(MAIN, "OCMUnavailable", "HTTP 50");
+    let tries = ocm.count(&Call::Token);
+    until("more tries", || ocm.count(&Call::Token) > tries + 4);
+    assert_eq!(world.plane.object(CONFIG, MAIN), first);
+    // Another remedy is news.
+    ocm.rule(|call, _| matches!(call, Call::Page(_)).then_some(Fault::Status(403)));
+    world.says(MAIN, "OCMUnavailable", "403");
+}
