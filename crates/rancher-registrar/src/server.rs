@@ -4,7 +4,7 @@ use std::rc::Rc;
 use std::sync::Arc;
 
 use flotilla_api_types::rancher::{ObjectRef, RancherServer, RancherServerStatus};
-use flotilla_controller_kit::{Done, Failure, Key, Next, Pass, StatusOf};
+use flotilla_controller_kit::{Done, Failure, Key, Next, Pass, StatusOf, Unreadable};
 
 use crate::inputs::{Inputs, SecretData};
 use crate::link::{Availability, Link, Links};
@@ -60,6 +60,14 @@ fn invalid(message: String) -> Failure {
     Failure::stall("InvalidConfiguration", message)
 }
 
+/// Gives an input that lastingly cannot be read the reason of one that is missing. The message keeps the cause.
+fn unreadable(reason: &'static str) -> impl Fn(Unreadable) -> Failure {
+    move |error| match Failure::from(error) {
+        failure if failure.is_transient() => failure,
+        failure => failure.because(reason),
+    }
+}
+
 fn unavailable(error: &Error) -> Failure {
     if error.is_unauthorized() {
         let remedy =
@@ -84,7 +92,7 @@ async fn secret(
     key: &Key,
     field: &str,
 ) -> Result<Arc<SecretData>, Failure> {
-    let found = inputs.secret(pass, key).await?;
+    let found = inputs.secret(pass, key).await.map_err(unreadable("InvalidConfiguration"))?;
     found.ok_or_else(|| {
         invalid(format!("Secret {key} does not exist. Create it, or correct spec.{field}."))
     })
@@ -103,7 +111,10 @@ async fn connect(
         invalid("spec.url must be an https:// URL without user, query or fragment.".into())
     })?;
     if let Some(awaited @ ObjectRef { namespace, name }) = &spec.wait_for_deployment
-        && !inputs.has_ready_replica(pass, awaited).await?
+        && !inputs
+            .has_ready_replica(pass, awaited)
+            .await
+            .map_err(unreadable("WaitingForRancher"))?
     {
         let message = format!(
             "Deployment {namespace}/{name} has no ready replica. Start Rancher, or correct spec.waitForDeployment."

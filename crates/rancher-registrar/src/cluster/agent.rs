@@ -7,7 +7,7 @@ use flotilla_api_types::rancher::AGENT_APPLIED;
 use secrecy::{ExposeSecret, SecretString};
 
 use super::visit::{Reached, Visit, unreachable};
-use crate::rancher::Entry;
+use crate::rancher::{self, Entry};
 use crate::reason::{Reason, Stop};
 use crate::secret;
 use crate::workload::{self, AGENT_NAMESPACE, Agent, AgentNamespace, Manifest, Workload};
@@ -37,7 +37,8 @@ impl Visit<'_, '_> {
         if !entry.is_connected() && agent.is_some() && self.run.report.holds(AGENT_APPLIED) {
             return Ok(false);
         }
-        let connected = entry.is_connected() || self.has_connected(&entry.id).await?;
+        let connected =
+            entry.is_connected() || self.has_connected(&entry.id, agent.is_some()).await?;
         if !connected && self.run.report.holds(AGENT_APPLIED) {
             // Stored first, so that a manifest which is cut off midway is applied again in whole.
             self.run.report.set(Condition::new(
@@ -76,8 +77,9 @@ impl Visit<'_, '_> {
     }
 
     /// The listing may be a period old. Since then the agent may have connected, or the entry changed hands.
-    async fn has_connected(&mut self, id: &str) -> Result<bool, Stop> {
-        if self.link.directory().is_unlisted(id) {
+    async fn has_connected(&mut self, id: &str, has_agent: bool) -> Result<bool, Stop> {
+        let is_new = self.link.directory().is_unlisted(id);
+        if is_new && !has_agent {
             return Ok(false);
         }
         match self.call(self.link.client.entry(id)).await {
@@ -89,6 +91,8 @@ impl Visit<'_, '_> {
             Err(error) if !error.is_not_found() => {
                 Err(unavailable(format!("entry {id} cannot be read: {error}")))
             }
+            // Its creator may not see it yet.
+            Err(_) if is_new => Ok(false),
             _ => {
                 self.need_fresh_listing()?;
                 Err(unavailable(format!("entry {id} is listed but no longer ours")))
@@ -150,7 +154,9 @@ impl Visit<'_, '_> {
             if listed.is_empty() && !is_due {
                 self.may_write("ClusterRegistrationToken", "create", id)?;
                 let created = self.call(self.link.client.create_token(id)).await;
-                self.run.memo.token_due_since = Some(Instant::now());
+                if !created.as_ref().is_err_and(rancher::Error::is_refusal) {
+                    self.run.memo.token_due_since = Some(Instant::now());
+                }
                 created.map_err(|error| {
                     unavailable(format!("no registration token can be created: {error}"))
                 })?;

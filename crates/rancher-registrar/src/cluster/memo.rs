@@ -31,13 +31,15 @@ pub struct Memo {
     pub adoption_tried: bool,
     /// What has become of a deleted Cluster's entry so far.
     pub farewell: Option<Farewell>,
+    /// The last warning, for a Cluster that has no Registration to remember it.
+    pub warned: Option<String>,
     last_failure: Option<Reason>,
     failures: u32,
 }
 
 impl Memo {
     pub fn succeeded(&mut self) {
-        (self.last_failure, self.failures) = (None, 0);
+        (self.last_failure, self.failures, self.warned) = (None, 0, None);
     }
 
     /// Counts a failure, and returns the wait before the next try. It starts over when the reason changes.

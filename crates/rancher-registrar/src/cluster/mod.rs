@@ -211,7 +211,12 @@ impl<'a> Run<'a> {
                 reason.is_announced(),
             ),
         };
-        self.report.conclude(&Err(failure.clone()), announced).await?;
+        let is_repeat =
+            !self.report.exists() && self.memo.warned.as_ref() == Some(&failure.message);
+        self.report.conclude(&Err(failure.clone()), announced && !is_repeat).await?;
+        if announced {
+            self.memo.warned = Some(failure.message.clone());
+        }
         Err(failure)
     }
 }

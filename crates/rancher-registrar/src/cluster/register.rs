@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use flotilla_api_types::condition::Condition;
 use flotilla_api_types::rancher::{AGENT_APPLIED, MARK_LABEL, NAME_ANNOTATION, Origin, REGISTERED};
-use flotilla_controller_kit::Done;
+use flotilla_controller_kit::{Done, Failure};
 use jiff::Timestamp;
 
 use super::visit::{Reached, Visit, unreachable};
@@ -44,7 +44,7 @@ impl Visit<'_, '_> {
         let (entry, reached) = match found {
             Found::Ours(entry) => {
                 let origin = self.origin_of(&entry).await?;
-                self.run.report.record(&entry, origin);
+                self.run.report.record_found(&entry, origin);
                 (entry, None)
             }
             Found::InDoubt => return Err(self.await_entry()),
@@ -95,8 +95,13 @@ impl Visit<'_, '_> {
             return Ok(Some(Origin::Created));
         }
         let record =
-            self.run.inputs.verrazzano_record(self.run.pass, self.run.cluster.name()).await?;
-        Ok((record.as_ref() == Some(&entry.id)).then_some(Origin::Adopted))
+            self.run.inputs.verrazzano_record(self.run.pass, self.run.cluster.name()).await;
+        match record.map_err(Failure::from) {
+            Ok(record) => Ok((record.as_ref() == Some(&entry.id)).then_some(Origin::Adopted)),
+            Err(failure) if !self.run.pass.should_report(&failure) => Err(failure.into()),
+            // The mark is proof enough, so a record that cannot be read costs only the origin.
+            Err(_) => Ok(None),
+        }
     }
 
     fn await_entry(&mut self) -> Stop {
@@ -207,6 +212,8 @@ impl Visit<'_, '_> {
             }
             Err(error) => {
                 tracing::warn!("it is not known whether Rancher created the entry: {error}");
+                // A slow call may have used the period up, and the entry still needs its time to show.
+                self.run.memo.attempted = Some(Timestamp::now());
                 Err(self.await_entry())
             }
         }

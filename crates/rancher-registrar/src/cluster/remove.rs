@@ -9,6 +9,7 @@ use jiff::Timestamp;
 
 use super::visit::Visit;
 use super::{Run, ambiguous};
+use crate::CALL_DEADLINE;
 use crate::plan::{self, Binding, Removal, Search};
 use crate::reason::{Reason, Stop};
 
@@ -33,24 +34,41 @@ impl Run<'_> {
         }
         let server =
             binding.server().map(|name| self.inputs.servers.get(self.pass, &Key::cluster(name)));
-        let cause = match server.transpose()?.flatten() {
+        let server = server.transpose()?.flatten();
+        let cause = match &server {
             None => Some("its RancherServer does not exist"),
             Some(server) if server.spec.deletion_policy == DeletionPolicy::Orphan => {
                 Some("the deletion policy is Orphan")
             }
-            Some(server) if self.time_left(&server).is_some_and(|left| left.is_zero()) => {
+            Some(server) if self.time_left(server).is_some_and(|left| left.is_zero()) => {
                 Some("the deletion timeout has passed")
             }
             Some(server) => {
-                self.time_left(&server).into_iter().for_each(|left| self.pass.again_after(left));
-                self.visit(&server, Reason::UnregisterFailed)?.unregister(is_bound).await?;
+                self.time_left(server).into_iter().for_each(|left| self.pass.again_after(left));
+                self.visit(server, Reason::UnregisterFailed)?.unregister(is_bound).await?;
                 None
             }
         };
+        if let Some(server) = server.filter(|_| cause.is_some() && !is_bound) {
+            self.adopt_orphan(&server).await?;
+        }
         let farewell = cause
             .map(|cause| Farewell::Orphaned(cause.into()))
             .or_else(|| self.memo.farewell.clone());
         self.release(farewell).await
+    }
+
+    /// The try at adoption for an entry that stays either way, so that no fault may hold the Cluster.
+    async fn adopt_orphan(&mut self, server: &RancherServer) -> Result<(), Stop> {
+        let tried = match self.visit(server, Reason::ServerNotReady) {
+            Ok(mut visit) => visit.try_adoption().await,
+            Err(stop) => Err(stop),
+        };
+        match tried {
+            Err(Stop::Pending) => Err(Stop::Pending),
+            Err(Stop::Other(failure)) if !self.pass.should_report(&failure) => Err(failure.into()),
+            _ => Ok(()),
+        }
     }
 
     fn deleted_at(&self) -> Timestamp {
@@ -100,15 +118,17 @@ impl Visit<'_, '_> {
     /// Deletes every entry that bears the mark.
     async fn unregister(&mut self, is_bound: bool) -> Result<(), Stop> {
         self.need_fresh_listing()?;
-        if !is_bound && !self.run.memo.adoption_tried {
+        if !is_bound {
             self.try_adoption().await?;
             self.need_fresh_listing()?;
         }
         let mut doubt_until = self.doubt_until();
-        if is_bound && !self.run.report.exists() && self.run.memo.farewell.is_none() {
-            // The Registration may have held an earlier process's attempt to create the entry.
-            doubt_until = doubt_until
-                .max(Some(self.link.opened().min(self.run.deleted_at()) + self.run.period));
+        let may_have_asked = is_bound && self.run.cluster.control_plane_initialized();
+        if may_have_asked && !self.run.report.exists() && self.run.memo.farewell.is_none() {
+            // The Registration may have held an earlier process's attempt to create the entry. Mostly it did not,
+            // so a long period is not waited out.
+            let latest = self.link.opened().min(self.run.deleted_at());
+            doubt_until = doubt_until.max(Some(latest + self.run.period.min(CALL_DEADLINE)));
         }
         let removal = Search { doubt_until, ..self.search() }.removal(&self.link.directory());
         let ids = match removal {
@@ -117,16 +137,20 @@ impl Visit<'_, '_> {
             Removal::Nothing => Vec::new(),
             Removal::Delete(ids) => ids,
         };
+        let mut failed = None;
         for id in ids {
             if self.run.pass.may_write("RancherCluster", "delete", &id)? {
-                self.call(self.link.client.delete(&id)).await.map_err(|error| {
-                    Reason::UnregisterFailed.stop(format!(
-                        "Entry {id} cannot be deleted: {error}. Check Rancher and the user's rights, or set the \
-                         RancherServer's deletionPolicy to Orphan."
-                    ))
-                })?;
-                self.link.learn_removed(&id);
+                match self.call(self.link.client.delete(&id)).await {
+                    Ok(()) => self.link.learn_removed(&id),
+                    Err(error) => failed = failed.or(Some((id, error))),
+                }
             }
+        }
+        if let Some((id, error)) = failed {
+            return Err(Reason::UnregisterFailed.stop(format!(
+                "Entry {id} cannot be deleted: {error}. Check Rancher and the user's rights, or set the \
+                 RancherServer's deletionPolicy to Orphan."
+            )));
         }
         self.run.memo.attempted = None;
         self.run.memo.farewell = Some(Farewell::Unregistered);
@@ -135,6 +159,9 @@ impl Visit<'_, '_> {
 
     /// The workload cluster is going away, so an adoption that fails is not tried again.
     async fn try_adoption(&mut self) -> Result<(), Stop> {
+        if self.run.memo.adoption_tried {
+            return Ok(());
+        }
         if let Some(candidate) = self.adoption_candidate().await? {
             let adopted = match self.reach().await {
                 Ok(reached) => self.adopt(&reached.workload).await,
@@ -142,10 +169,8 @@ impl Visit<'_, '_> {
             };
             match adopted {
                 Ok(Some(entry)) => {
-                    let note = format!(
-                        "Adopted entry {} from Verrazzano, in order to remove it.",
-                        entry.id
-                    );
+                    let note =
+                        format!("Adopted entry {} ({}) from Verrazzano.", entry.id, entry.name);
                     self.run.pass.event(Event::normal(
                         self.run.report.regarding(),
                         "Adopted",

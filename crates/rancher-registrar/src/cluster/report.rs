@@ -13,7 +13,7 @@ use serde_json::json;
 
 use crate::inputs::Inputs;
 use crate::rancher::Entry;
-use crate::reason::Stop;
+use crate::reason::{Reason, Stop};
 
 pub struct Report<'a> {
     pass: &'a Pass,
@@ -24,6 +24,8 @@ pub struct Report<'a> {
     /// The UID of a Registration of the same name that is not this Cluster's.
     leftover: Option<String>,
     misnamed: bool,
+    /// Whether this pass created the Registration.
+    just_created: bool,
     server: Option<String>,
     /// Sent once the status that they speak of is stored.
     events: Vec<Event>,
@@ -59,6 +61,7 @@ impl<'a> Report<'a> {
             leftover: stored
                 .filter(|stored| !is_own(stored))
                 .and_then(|stored| stored.metadata.uid),
+            just_created: false,
             events: Vec::new(),
         })
     }
@@ -82,6 +85,7 @@ impl<'a> Report<'a> {
                     .write(Write::create(&kind(), json!({"metadata": metadata, "spec": spec})))
                     .await?;
                 self.status = Some(StatusOf::of(&kind(), &created)?);
+                self.just_created = true;
             }
         }
         if let Some(status) = self
@@ -154,6 +158,11 @@ impl<'a> Report<'a> {
     pub fn record(&mut self, entry: &Entry, origin: Option<Origin>) {
         let Entry { id, name, .. } = entry;
         let is_new = self.id() != Some(id);
+        let lacked_one = self.condition(READY).is_some_and(|ready| {
+            [Reason::NameConflict, Reason::AgentConflict, Reason::RemovedInRancher]
+                .iter()
+                .any(|reason| reason.name() == ready.reason)
+        }) && !self.holds(REGISTERED);
         if let Some(status) = &mut self.status {
             if is_new {
                 condition::remove(&mut status.conditions, AGENT_APPLIED);
@@ -174,7 +183,18 @@ impl<'a> Report<'a> {
             Some(Origin::Adopted) => {
                 self.note("Adopted", format!("Adopted entry {id} ({name}) from Verrazzano."))
             }
+            None if lacked_one => {
+                self.note("Registered", format!("Entry {id} ({name}) was handed over in Rancher."))
+            }
             None => {}
+        }
+    }
+
+    /// As [`record`](Self::record), for an entry that was found by its mark. A rebuilt Registration finds no news.
+    pub fn record_found(&mut self, entry: &Entry, origin: Option<Origin>) {
+        self.record(entry, origin);
+        if self.just_created {
+            self.events.clear();
         }
     }
 

@@ -56,11 +56,15 @@ fn of_two_namesakes_only_the_one_that_proves_it_adopts() {
         "cattle-system"
     );
 
+    world.plane.delete(REGISTRATION, "b/prod");
+    assert_eq!(world.plane.wait_ready(REGISTRATION, "b/prod")["status"]["origin"], "Adopted");
+
     world.plane.delete(CLUSTER, "a/prod");
     world.plane.wait(CLUSTER, "a/prod", "to be released", |found| {
         found["metadata"]["finalizers"] == json!(["example.com/theirs"])
     });
     assert_eq!(world.rancher.entries(), [entry]);
+    assert_eq!(world.event_reasons("b/prod"), ["Adopted"]);
     assert!(controller.requests().writes().iter().all(|write| write.resource != "secrets"));
 }
 
@@ -81,7 +85,7 @@ fn a_cluster_that_is_already_being_deleted_gets_one_try() {
     proxy.rule(|call| {
         call.path().ends_with("-cluster-status").then_some(flotilla_test_kit::Fault::Refuse(500))
     });
-    let _controller = world.launch().through(&proxy).start();
+    let mut controller = world.launch().through(&proxy).start();
     until("several tries", || proxy.struck() >= 4);
     assert!(world.plane.get(CLUSTER, "default/proven").is_some());
     proxy.heal();
@@ -90,4 +94,13 @@ fn a_cluster_that_is_already_being_deleted_gets_one_try() {
     world.plane.wait_event("default/proven", "Unregistered");
     world.plane.wait_event("default/unproven", "Orphaned");
     assert_eq!((world.rancher.entry(&proven.id), world.rancher.entries()), (None, vec![unproven]));
+
+    controller.kill();
+    world.edit_server(json!({"deletionPolicy": "Orphan"}));
+    let kept = registered_by_verrazzano(&world, "kept");
+    let uid = world.cluster("default/kept", json!({"finalizers": [THEIR_FINALIZER]}));
+    world.plane.delete(CLUSTER, "default/kept");
+    controller.restart();
+    world.plane.wait_event("default/kept", "Orphaned");
+    assert_eq!(world.rancher.entry(&kept.id).expect("the entry").mark(), Some(uid.as_str()));
 }

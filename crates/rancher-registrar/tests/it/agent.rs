@@ -117,3 +117,16 @@ fn an_agent_is_restored_but_never_overwritten_or_taken_from_another_rancher() {
     plane.wait_ready(REGISTRATION, id);
     assert_eq!(plane.object("Deployment", AGENT), upgraded);
 }
+
+#[test]
+fn an_agent_that_connects_before_any_listing_shows_its_entry_is_not_overwritten() {
+    let world = World::new(json!({"syncPeriodSeconds": 600}));
+    let (plane, rancher, id) = (&world.plane, &world.rancher, "default/one");
+    let _controller = world.launch().start();
+    world.cluster(id, json!({}));
+    world.registered(id);
+    rancher.run_agent(plane);
+    plane.delete(REGISTRATION, id);
+    world.registered(id);
+    assert_eq!(rancher.count(Call::Manifest), 1);
+}

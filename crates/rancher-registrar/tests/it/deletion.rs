@@ -1,6 +1,6 @@
 //! What becomes of a deleted Cluster's entry.
 
-use flotilla_api_types::rancher::MARK_LABEL;
+use flotilla_api_types::rancher::{FINALIZER, MARK_LABEL, SERVER_ANNOTATION};
 use flotilla_test_kit::stand_ins::rancher::{Fault, Rule};
 
 use super::*;
@@ -100,4 +100,28 @@ fn deletion_is_retried_until_the_timeout_and_waits_while_paused() {
     plane.wait_event(serverless, "Orphaned");
     plane.wait_count(CLUSTER, 0);
     assert_eq!(entries.map(|id| rancher.entry(&id).is_some()), [false, false, true, true]);
+}
+
+#[test]
+fn without_a_registration_a_failure_is_told_once_and_a_long_period_is_not_waited_out() {
+    let world = World::new(json!({"syncPeriodSeconds": 600}));
+    let (plane, rancher) = (&world.plane, &world.rancher);
+    let bound = json!({"finalizers": [FINALIZER], "annotations": {SERVER_ANNOTATION: "main"}});
+    let [bare, twice] = ["default/bare", "default/twice"];
+    add_cluster(plane, bare, bound.clone());
+    let uid = add_cluster(plane, twice, bound);
+    for name in ["one", "two"] {
+        rancher.edit(&rancher.add(name), |entry| {
+            drop(entry.labels.insert(MARK_LABEL.into(), uid.clone()))
+        });
+    }
+    [bare, twice].iter().for_each(|id| plane.delete(CLUSTER, id));
+    rancher.inject(Rule::on(Call::Delete, Fault::proxy_page(500)));
+    let _controller = world.launch().start();
+    plane.wait_gone(CLUSTER, bare);
+    until("three tries at both", || rancher.count(Call::Delete) >= 6);
+    rancher.heal();
+    plane.wait_event(twice, "Unregistered");
+    assert_eq!(world.event_reasons(twice), ["UnregisterFailed", "Unregistered"]);
+    assert_eq!(rancher.entries(), []);
 }

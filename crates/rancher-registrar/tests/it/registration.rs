@@ -245,6 +245,12 @@ fn an_entry_is_handed_over_by_its_mark_and_a_leftover_registration_is_replaced()
     assert_eq!(world.rancher.entries()[0].mark(), Some(old_uid.as_str()));
     world.rancher.edit(&entry.id, |entry| drop(entry.labels.insert(MARK_LABEL.into(), uid)));
     assert_eq!(world.registered(id).id, entry.id);
+    until("the Event", || {
+        world.plane.events(id).iter().any(|event| {
+            event["reason"] == "Registered"
+                && event["regarding"]["uid"] == world.plane.object(CLUSTER, id)["metadata"]["uid"]
+        })
+    });
 }
 
 #[test]

@@ -199,7 +199,7 @@ fn log_in(state: &mut State, request: &Request) -> Response {
     let token = state.log_in();
     let expiry = jiff::Timestamp::now() + state.behaviour.login_lasts;
     reply(
-        201,
+        if old_address { 201 } else { 200 },
         json!({"id": token.split(':').next(), "type": "token", "token": token, "expiresAt": format!("{expiry:.0}")}),
     )
 }
@@ -234,16 +234,18 @@ fn map(value: &Value) -> Option<Labels> {
 fn vet_name<'a>(
     state: &State,
     body: &'a Value,
-    own: Option<&str>,
+    own: Option<&Entry>,
 ) -> Result<&'a str, Box<Response>> {
     let name = body["name"].as_str().unwrap_or_default();
     let characters =
         name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
+    // Only a name that changes is compared with the others.
+    let is_kept = own.is_some_and(|own| own.name.eq_ignore_ascii_case(name));
     let holds = |entry: &Entry| {
-        entry.name.eq_ignore_ascii_case(name) && entry.removed.is_none() && own != Some(&entry.id)
+        !is_kept && entry.name.eq_ignore_ascii_case(name) && entry.removed.is_none()
     };
     let refusal = if name.is_empty() {
-        error(422, "MissingRequired", Some("name"), "")
+        error(422, "MissingRequired", Some("Cluster name"), "")
     } else if !characters || name.len() > 63 || name.starts_with('-') || name.ends_with('-') {
         error(422, "InvalidFormat", Some("name"), &format!("invalid value {name}: not a DNS label"))
     } else if state.entries.values().any(|entry| holds(entry) && state.shows(entry)) {
@@ -256,7 +258,7 @@ fn vet_name<'a>(
 
 fn update(state: &mut State, id: &str, body: &Value) -> Response {
     let Some(mut entry) = state.visible(id).cloned() else { return not_found() };
-    match vet_name(state, body, Some(id)) {
+    match vet_name(state, body, Some(&entry)) {
         Ok(name) => entry.name = name.to_owned(),
         Err(refusal) => return *refusal,
     }
