@@ -49,7 +49,11 @@ impl Import<'_> {
                 "Namespace {name} is being deleted. The import goes on once it is gone."
             )));
         }
-        let configs = self.watch(Watch::new(kind(hub::KLUSTERLET_CONFIG)).everywhere()).await;
+        let mut configs = Watch::new(kind(hub::KLUSTERLET_CONFIG));
+        if !self.pass.kit().watches_namespace(name) {
+            configs = configs.named(&Key::new(name, name));
+        }
+        let configs = self.watch(configs).await;
         let lacks_config =
             or_none(configs.contains(self.pass, &Key::new(name, name)).map(|found| !found))?;
 

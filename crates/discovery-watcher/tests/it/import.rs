@@ -203,3 +203,58 @@ fn the_hubs_kinds_may_arrive_late() {
     plane.install_real_or(&json!(kinds[1].stand_in_crd()));
     plane.wait_exists("KlusterletAddonConfig", "prod/prod");
 }
+
+#[test]
+fn roles_serve_for_watched_namespaces_and_shadow_mode_only_plans_an_import() {
+    let world = World::new(&[("prod", "MOA")]);
+    let (plane, id, rbac) = (&world.plane, "default/id-prod", "rbac.authorization.k8s.io");
+    let shipped = "flotilla-discovery-watcher";
+    let (binding, mut role) =
+        (plane.object("ClusterRoleBinding", shipped), plane.object("ClusterRole", shipped));
+    let object = |kind: &str, namespace: &str, mut rest: Value| {
+        let head = json!({"apiVersion": format!("{rbac}/v1"), "kind": kind, "metadata": {"namespace": namespace, "name": "narrow"}});
+        json_patch::merge(&mut rest, &head);
+        rest
+    };
+    let role_ref = json!({"apiGroup": rbac, "kind": "Role", "name": "narrow"});
+    plane.namespace("prod");
+    for namespace in ["default", "prod"] {
+        plane.apply(json!([
+            object("Role", namespace, json!({"rules": role["rules"]})),
+            object(
+                "RoleBinding",
+                namespace,
+                json!({"roleRef": role_ref, "subjects": binding["subjects"]})
+            ),
+        ]));
+    }
+    role["rules"].as_array_mut().expect("rules").retain_mut(|rule| {
+        let resources = rule["resources"].as_array_mut().expect("resources");
+        resources.retain(|name| {
+            let name = name.as_str().expect("a name");
+            ["managedcluster", "namespaces", "customresource"]
+                .iter()
+                .any(|kept| name.starts_with(kept))
+        });
+        !resources.is_empty()
+    });
+    plane.patch("ClusterRole", shipped, json!({"rules": role["rules"]}));
+
+    let launch =
+        || world.launch().args(["--watch-namespace=default", "--publish-cluster-profiles"]);
+    let mut controller = launch().start();
+    plane.wait_ready(CONFIG, MAIN);
+    plane.wait_exists("ClusterProfile", id);
+    controller.kill();
+    world.ask_for_import(id);
+    let shadow = launch().arg("--dry-run").start();
+    until("a plan", || {
+        shadow.metrics().sum("flotilla_planned_writes", &[("kind", "Secret")]) > 0.0
+    });
+    shadow.settle();
+    assert!(shadow.requests().writes().is_empty());
+    world.assert_no_secret_shows(&shadow);
+    controller.restart();
+    imported(&world, id, "Created");
+    plane.wait_exists("KlusterletAddonConfig", "prod/prod");
+}
