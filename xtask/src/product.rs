@@ -65,9 +65,7 @@ pub fn build_here(name: Option<&str>, release: bool) -> Result<PathBuf> {
     let mut args = Vec::from_iter(release.then_some("--release"));
     match name {
         Some(name) => args.extend(["--bin", name]),
-        None => {
-            args.extend(CONTROLLERS.iter().flat_map(|controller| ["--bin", controller.name]))
-        }
+        None => args.extend(CONTROLLERS.iter().flat_map(|controller| ["--bin", controller.name])),
     }
     folder_of(&workspace::build(&args)?)
 }

@@ -107,7 +107,12 @@ pub fn is_true(conditions: &[Condition], type_: &str) -> bool {
 
 /// Makes `new` the only condition of its type. Its place in the list is kept, and so is its time while the
 /// status stays the same.
-pub fn set(conditions: &mut Vec<Condition>, mut new: Condition, generation: Option<i64>, now: jiff::Timestamp) {
+pub fn set(
+    conditions: &mut Vec<Condition>,
+    mut new: Condition,
+    generation: Option<i64>,
+    now: jiff::Timestamp,
+) {
     let place = conditions.iter().position(|c| c.type_ == new.type_);
     let unchanged = place.map(|i| &conditions[i]).filter(|old| old.status == new.status);
     let kept = unchanged.and_then(|old| old.last_transition_time.clone());

@@ -1,6 +1,6 @@
 //! The controller's CRDs and rights.
 
-use flotilla_api_types::discovery::{self, GROUP};
+use flotilla_api_types::discovery::GROUP;
 use flotilla_api_types::hub::{self, Api};
 use flotilla_api_types::install::{Install, READ, Webhook, rule};
 use k8s_openapi::api::rbac::v1::PolicyRule;
@@ -64,7 +64,6 @@ pub fn install() -> Install {
         namespace: "open-cluster-management".into(),
         deployment: "discovery-operator".into(),
         lease: "744aebb6.open-cluster-management.io".into(),
-        crds: discovery::crds(),
         stand_in_crds: third_party.map(Api::stand_in_crd).collect(),
         cluster_rules,
         namespace_rules,

@@ -30,6 +30,7 @@ const LONGEST_PASS: Duration = Duration::from_secs(2 * 3600);
 /// Reads the command line and runs the controller until it is told to stop.
 pub fn run() -> ExitCode {
     Program::new(install::install)
+        .crds(flotilla_api_types::discovery::crds)
         .default("leader-election-lease-duration", "137s")
         .default("leader-election-renew-deadline", "107s")
         .default("leader-election-retry-period", "26s")

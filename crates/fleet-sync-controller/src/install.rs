@@ -1,7 +1,7 @@
 //! What the controller needs in order to run.
 
 use flotilla_api_types::install::{Install, READ, rule};
-use flotilla_api_types::{capi, fleet, fleet_addon_config, stand_in};
+use flotilla_api_types::{capi, fleet, stand_in};
 
 use crate::names;
 
@@ -33,7 +33,6 @@ pub fn install() -> Install {
         deployment: "caapf-controller-manager".into(),
         lease: env!("CARGO_PKG_NAME").into(),
         args: vec!["--require-config".into()],
-        crds: vec![fleet_addon_config::crd()],
         stand_in_crds,
         cluster_rules: vec![
             rule(ADDONS, &["fleetaddonconfigs"], READ),

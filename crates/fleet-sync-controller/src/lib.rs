@@ -40,6 +40,7 @@ struct Args {
 /// Reads the command line, and runs the controller until it is told to stop.
 pub fn run() -> ExitCode {
     let mut process = Program::new(install::install)
+        .crds(|| vec![flotilla_api_types::fleet_addon_config::crd()])
         .manager(names::MANAGER)
         .reporter("caapf-controller")
         .default("metrics-bind-address", ":8443")

@@ -1,6 +1,6 @@
 //! What is installed, and what the controller may do.
 
-use flotilla_api_types::cosmo::{self, GROUP};
+use flotilla_api_types::cosmo::GROUP;
 use flotilla_api_types::install::{Aggregated, Install, READ, rule};
 
 use crate::object::RBAC;
@@ -38,7 +38,6 @@ pub fn install() -> Install {
         namespace: format!("{NAME}-system"),
         deployment: NAME.into(),
         lease: NAME.into(),
-        crds: cosmo::crds(),
         cluster_rules: vec![
             rule(GROUP, &["clustertemplates", "templates"], READ),
             rule(GROUP, &["clusterinstances", "instances"], &["get", "list", "watch", "patch"]),

@@ -56,7 +56,9 @@ pub fn run() -> ExitCode {
     if arguments.peek().is_some_and(|first| first == "render") {
         return render::run(arguments);
     }
-    let program =
-        Program::new(install::install).manager(cosmo::FIELD_MANAGER).ignore_flags("--zap-");
+    let program = Program::new(install::install)
+        .crds(cosmo::crds)
+        .manager(cosmo::FIELD_MANAGER)
+        .ignore_flags("--zap-");
     program.parse::<Args>().run(controller::start)
 }

@@ -18,12 +18,15 @@ const NAME: &str = "provider-fanout-controller";
 
 /// Reads the command line, and runs the controller until it is told to stop.
 pub fn run() -> ExitCode {
-    Program::new(install).parse::<NoArgs>().run(|kit, _| {
-        let commons = engine::Commons::start(kit);
-        bindy::start(kit, commons.clone())?;
-        generic::start(kit, commons);
-        Ok(())
-    })
+    Program::new(install)
+        .crds(|| bindy_api::crds().into_iter().chain([fanout::crd()]).collect())
+        .parse::<NoArgs>()
+        .run(|kit, _| {
+            let commons = engine::Commons::start(kit);
+            bindy::start(kit, commons.clone())?;
+            generic::start(kit, commons);
+            Ok(())
+        })
 }
 
 fn install() -> Install {
@@ -57,7 +60,6 @@ fn install() -> Install {
         namespace: "bindy-system".into(),
         deployment: NAME.into(),
         lease: NAME.into(),
-        crds: bindy_api::crds().into_iter().chain([fanout::crd()]).collect(),
         cluster_rules,
         aggregated: Some(Aggregated {
             label: format!("{}/aggregate-to-controller", fanout::GROUP),

@@ -42,7 +42,6 @@ fn install() -> Install {
         namespace: "rancher-registrar-system".into(),
         deployment: NAME.into(),
         lease: NAME.into(),
-        crds: vec![RancherServer::crd(), RancherRegistration::crd()],
         stand_in_crds: vec![capi::cluster_crd(capi::VERSIONS)],
         cluster_rules: vec![
             rule(capi::GROUP, &["clusters"], &["get", "list", "watch", "patch"]),
@@ -62,16 +61,19 @@ fn install() -> Install {
 
 /// Reads the command line and runs the controller until it is told to stop.
 pub fn run() -> ExitCode {
-    Program::new(install).parse::<NoArgs>().run(|kit, _| {
-        let (inputs, links) = (Inputs::watch(kit), Rc::new(Links::new(kit.signal())));
-        let registrar = Registrar::new(inputs.clone(), links.clone());
-        Loop::new("cluster")
-            .each(&inputs.clusters)
-            .ignore_own_writes()
-            .run(kit, async move |pass: &Pass| registrar.reconcile(pass).await);
-        Loop::new("rancherserver")
-            .each(&inputs.servers)
-            .run(kit, async move |pass: &Pass| server::reconcile(pass, &inputs, &links).await);
-        Ok(())
-    })
+    Program::new(install)
+        .crds(|| vec![RancherServer::crd(), RancherRegistration::crd()])
+        .parse::<NoArgs>()
+        .run(|kit, _| {
+            let (inputs, links) = (Inputs::watch(kit), Rc::new(Links::new(kit.signal())));
+            let registrar = Registrar::new(inputs.clone(), links.clone());
+            Loop::new("cluster")
+                .each(&inputs.clusters)
+                .ignore_own_writes()
+                .run(kit, async move |pass: &Pass| registrar.reconcile(pass).await);
+            Loop::new("rancherserver")
+                .each(&inputs.servers)
+                .run(kit, async move |pass: &Pass| server::reconcile(pass, &inputs, &links).await);
+            Ok(())
+        })
 }

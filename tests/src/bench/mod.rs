@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use flotilla_test_kit::{
-    ControlPlane, Controller, Launch, Proxy, Request, Requests, eventually_within,
+    Call, ControlPlane, Controller, Launch, Proxy, Request, Requests, eventually_within,
 };
 use jiff::Timestamp;
 
@@ -62,9 +62,11 @@ pub fn run(scenario: &Scenario, plan: &Plan) {
         bench.plane.snapshot();
     }
 
+    // Recording comes first, so that both timed runs meet an API server that has done this work before.
+    let recorded = plan.floor.then(|| bench.record(&plan.program));
     let (converged, writes) = bench.ours(plan);
-    if plan.floor {
-        bench.floor(&plan.program, converged);
+    if let Some(calls) = recorded {
+        bench.floor(calls, converged);
     }
     if plan.shards {
         bench.shards(&plan.program, writes);
@@ -171,12 +173,16 @@ impl Bench {
         began.elapsed()
     }
 
-    fn floor(&mut self, program: &Path, ours: Duration) {
-        self.rewind();
+    fn record(&mut self, program: &Path) -> Vec<Call> {
         let proxy = Proxy::start(&self.plane);
         self.converge(&[self.launch(program).through(&proxy).spawn()]);
         self.rewind();
-        let (floor, refused) = floor::replay(&self.plane, proxy.calls(), CONCURRENCY);
+        proxy.calls()
+    }
+
+    fn floor(&mut self, calls: Vec<Call>, ours: Duration) {
+        self.rewind();
+        let (floor, refused) = floor::replay(&self.plane, calls, CONCURRENCY);
         say(
             "floor",
             format_args!(

@@ -203,7 +203,7 @@ impl Story for Revisions {
             return Err(format!("{names:?} exist, and the status is {status}"));
         }
         if names != [SPECS[*spec].0, SPECS[*spec].1].concat()
-            || live[0]["data"]["key"] != spec.to_string()
+            || live[0]["data"]["key"] != spec.to_string().as_str()
         {
             return Err(format!("{names:?} exist, the first with {}", live[0]["data"]));
         }
@@ -323,19 +323,18 @@ impl Workload for Tenants {
     }
 
     fn extras(&mut self, plane: &ControlPlane, controller: &Controller) -> Vec<(String, String)> {
-        let requests =
-            controller.requests_during(|| {
-                plane.apply(five_objects("2"));
-                let (namespace, name) = tenant(0);
-                let limit = flotilla_test_kit::patience() * 20;
-                flotilla_test_kit::eventually_within(limit, "the edit to arrive", || {
-                    let value = plane.object("ConfigMap", &format!("{namespace}/{name}-settings"))
+        let requests = controller.requests_during(|| {
+            plane.apply(five_objects("2"));
+            let (namespace, name) = tenant(0);
+            let limit = flotilla_test_kit::patience() * 20;
+            flotilla_test_kit::eventually_within(limit, "the edit to arrive", || {
+                let value = plane.object("ConfigMap", &format!("{namespace}/{name}-settings"))
                         ["data"]["key"]
                         .take();
-                    if value == "2" { Ok(()) } else { Err(value.to_string()) }
-                });
-                controller.settle_within(limit);
+                if value == "2" { Ok(()) } else { Err(value.to_string()) }
             });
+            controller.settle_within(limit);
+        });
         let counts: Vec<_> = requests
             .work()
             .by_resource()

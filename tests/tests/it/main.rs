@@ -1,5 +1,7 @@
 //! Tests that span the controllers.
 
+#![expect(clippy::unwrap_used, reason = "a helper fails its test by panicking")]
+
 mod chart;
 mod demo;
 mod docs;

@@ -7,6 +7,7 @@ use clap::builder::BoolishValueParser;
 use clap::error::ErrorKind;
 use clap::{Arg, ArgAction, Args, Command, FromArgMatches};
 use flotilla_api_types::install::{Flag, Install, READ, rule};
+use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 
 use super::{Options, Process};
 
@@ -16,6 +17,7 @@ pub struct Program {
     name: String,
     about: String,
     install: fn() -> Install,
+    crds: fn() -> Vec<CustomResourceDefinition>,
     manager: Option<&'static str>,
     reporter: Option<&'static str>,
     defaults: Vec<(&'static str, &'static str)>,
@@ -36,11 +38,17 @@ impl Program {
             name,
             about,
             install,
+            crds: Vec::new,
             manager: None,
             reporter: None,
             defaults: Vec::new(),
             ignored: None,
         }
+    }
+
+    /// The CRDs that it owns. They are dear to build, so only `--describe` asks for them.
+    pub fn crds(self, crds: fn() -> Vec<CustomResourceDefinition>) -> Self {
+        Self { crds, ..self }
     }
 
     /// The field manager of its writes; its name unless set.
@@ -153,6 +161,7 @@ impl Program {
 
     fn describe(&self, command: &Command) -> Install {
         let mut install = (self.install)();
+        install.crds.extend((self.crds)());
         install.cluster_rules.push(rule(
             "apiextensions.k8s.io",
             &["customresourcedefinitions"],

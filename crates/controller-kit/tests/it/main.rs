@@ -1,5 +1,7 @@
 //! The kit's promises, shown on the example controller.
 
+#![expect(clippy::unwrap_used, reason = "a helper fails its test by panicking")]
+
 mod command_line;
 mod leading;
 mod serving;
@@ -16,13 +18,7 @@ use serde_json::{Value, json};
 static SIXTH: LazyLock<PathBuf> =
     LazyLock::new(|| match std::env::var_os(workspace::BINARIES_VARIABLE) {
         Some(folder) => PathBuf::from(folder).join("examples/sixth"),
-        None => workspace::build(&[
-            "--quiet",
-            "--example",
-            "sixth",
-        ])
-        .unwrap()["sixth"]
-            .clone(),
+        None => workspace::build(&["--quiet", "--example", "sixth"]).unwrap()["sixth"].clone(),
     });
 
 static INSTALL: LazyLock<Install> = LazyLock::new(|| {

@@ -1,6 +1,6 @@
 //! Servers that answer as the services that cannot run in a test do.
 
-pub mod kubelet;
 pub mod capi;
+pub mod kubelet;
 pub mod ocm;
 pub mod rancher;
