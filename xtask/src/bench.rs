@@ -4,8 +4,8 @@ use std::path::PathBuf;
 use std::process::Command;
 
 use anyhow::{Context, Result, ensure};
+use flotilla_test_kit::bench::{self, Plan};
 use flotilla_test_kit::workspace;
-use flotilla_tests::bench::{self, Plan};
 
 use crate::product;
 

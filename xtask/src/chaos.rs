@@ -4,9 +4,9 @@ use std::path::Path;
 use std::time::Instant;
 
 use anyhow::{Result, ensure};
-use flotilla_tests::attempt;
-use flotilla_tests::chaos::Suite;
-use flotilla_tests::scenario::Scenario;
+use flotilla_test_kit::attempt;
+use flotilla_test_kit::chaos::Suite;
+use flotilla_test_kit::scenario::Scenario;
 
 use crate::product;
 
@@ -41,7 +41,7 @@ pub fn run(args: Args) -> Result<()> {
     let scenarios = product::scenarios(args.name.as_deref());
     let binaries = product::prepare(args.name.as_deref(), args.release)?;
     std::panic::set_hook(Box::new(|_| {}));
-    let outcomes = flotilla_tests::in_parallel(&scenarios, |scenario| {
+    let outcomes = flotilla_test_kit::in_parallel(&scenarios, |scenario| {
         attempt(|| play(&args, scenario, &binaries)).unwrap_or_else(|cause| {
             println!("{}: the undisturbed run failed: {cause}", scenario.name);
             (0, 1)

@@ -4,8 +4,8 @@ use std::io::IsTerminal;
 
 use anyhow::{Result, anyhow, ensure};
 use flotilla_test_kit::Tool;
-use flotilla_tests::attempt;
-use flotilla_tests::demo::Stage;
+use flotilla_test_kit::attempt;
+use flotilla_test_kit::demo::Stage;
 
 use crate::product;
 

@@ -6,9 +6,9 @@ use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
 use clap::builder::PossibleValuesParser;
+use flotilla_test_kit::scenario::Scenario;
+use flotilla_test_kit::scenarios;
 use flotilla_test_kit::{Tool, workspace};
-use flotilla_tests::scenario::Scenario;
-use flotilla_tests::scenarios;
 use serde::Deserialize;
 
 /// The version of every binary, image and chart.

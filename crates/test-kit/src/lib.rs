@@ -1,4 +1,5 @@
-//! A real control plane, a fault proxy and stand-in services for tests.
+//! A real control plane, a fault proxy and stand-in services for tests; and, built on them, the demo, the fault
+//! trials and the benchmarks.
 //!
 //! The interface is synchronous and panics on failure, as assertions do. Everything listens on loopback, and no
 //! process or file outlives the test process, however that ends.
@@ -13,6 +14,7 @@
 //! controller.assert_quiet();
 //! ```
 
+mod attempt;
 mod client;
 mod controller;
 mod http;
@@ -25,11 +27,17 @@ mod superset;
 mod tls;
 mod wait;
 
+pub mod bench;
+pub mod chaos;
+pub mod demo;
+pub mod scenario;
+pub mod scenarios;
 pub mod stand_ins;
 pub mod tools;
 pub mod upstream;
 pub mod workspace;
 
+pub use self::attempt::{attempt, in_parallel};
 pub use self::client::{ApiError, Client, Manifest, Resource, condition, id_of};
 pub use self::controller::{Controller, Launch, Metrics};
 pub use self::http::{Http, Reply, block_on, runtime};

@@ -6,9 +6,9 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use flotilla_test_kit::attempt;
+use flotilla_test_kit::scenario::Scenario;
 use flotilla_test_kit::{ControlPlane, Manifest, scratch_dir, workspace};
-use flotilla_tests::attempt;
-use flotilla_tests::scenario::Scenario;
 use k8s_openapi::api::apps::v1::Deployment;
 use k8s_openapi::api::core::v1::PodSpec;
 

@@ -1,10 +1,9 @@
 //! A team gets a DNS server that answers, and three chores are done by ClusterProviders.
 
-use flotilla_test_kit::stand_ins::kubelet::{Node, mark_ready};
-use flotilla_test_kit::{ControlPlane, condition, id_of};
-
 use super::{INSTANCE, PROVIDER, SCENARIO};
 use crate::scenario::{Account, Configure, Demo};
+use crate::stand_ins::kubelet::{Node, mark_ready};
+use crate::{ControlPlane, condition, id_of};
 
 const SERVER: &str = "dns-team/ns1";
 

@@ -3,8 +3,9 @@
 //! Each constructor gets a control plane with the controller's CRDs and RBAC installed, starts whatever stand-ins it
 //! needs, and keeps them alive in the value that it returns.
 
-use flotilla_test_kit::{ControlPlane, Controller, Launch};
 use serde_json::Value;
+
+use crate::{ControlPlane, Controller, Launch};
 
 /// One controller's part in everything that is shared.
 pub struct Scenario {

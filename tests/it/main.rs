@@ -12,9 +12,9 @@ mod plugin;
 
 use std::process::Command;
 
+use flotilla_test_kit::in_parallel;
 use flotilla_test_kit::workspace::CONTROLLERS;
 use flotilla_test_kit::{ControlPlane, Pool};
-use flotilla_tests::in_parallel;
 use serde_json::{Value, json};
 
 /// With nothing installed.

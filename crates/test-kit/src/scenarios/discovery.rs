@@ -1,13 +1,11 @@
 //! discovery-watcher, with a stand-in for SSO and OCM.
 
 use flotilla_api_types::discovery::{API_VERSION, TYPE_HOSTED};
-use flotilla_test_kit::stand_ins::ocm::{CLIENT_ID, CLIENT_SECRET, Ocm, subscription};
-use flotilla_test_kit::{
-    ControlPlane, Controller, Launch, Manifest, Port, condition, id_of, workspace,
-};
 use serde_json::{Value, json};
 
 use crate::scenario::{Account, Configure, Demo, SHARD_LABEL, Scenario, Story, Workload};
+use crate::stand_ins::ocm::{CLIENT_ID, CLIENT_SECRET, Ocm, subscription};
+use crate::{ControlPlane, Controller, Launch, Manifest, Port, condition, id_of, workspace};
 
 pub const SCENARIO: Scenario = Scenario {
     name: "discovery-watcher",
@@ -312,7 +310,7 @@ impl Workload for Load {
                 DEFAULT_CONFIG,
                 json!({"metadata": {"annotations": {"flotilla.dev/reconcile-at": "now"}}}),
             );
-            flotilla_test_kit::until("a refresh", || self.ocm.received().len() > calls);
+            crate::until("a refresh", || self.ocm.received().len() > calls);
         });
         let (calls, cpu) =
             (self.ocm.received().len() - calls, controller.process().usage().cpu - cpu);

@@ -1,10 +1,4 @@
-//! What spans the controllers: the demo, the fault trials and the benchmarks, and what each controller supplies to them.
-
-pub mod bench;
-pub mod chaos;
-pub mod demo;
-pub mod scenario;
-pub mod scenarios;
+//! Running work that may fail, and running it side by side.
 
 use std::panic::{AssertUnwindSafe, catch_unwind, resume_unwind};
 

@@ -4,9 +4,9 @@ mod demo;
 mod story;
 mod workload;
 
-use flotilla_test_kit::ControlPlane;
 use serde_json::{Value, json};
 
+use crate::ControlPlane;
 use crate::scenario::Scenario;
 
 /// Its demo, story and workload.

@@ -4,9 +4,8 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-use flotilla_test_kit::{ControlPlane, Controller};
-
 use crate::scenario::{Account, Demo, Scenario};
+use crate::{ControlPlane, Controller};
 use crate::{attempt, in_parallel};
 
 /// A demo that has been played. Everything keeps running until it is dropped.

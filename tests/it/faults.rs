@@ -1,8 +1,8 @@
 //! A seeded slice of the fault trials, with one from every family for each controller.
 
 use flotilla_test_kit::binary;
-use flotilla_tests::chaos::Suite;
-use flotilla_tests::scenarios;
+use flotilla_test_kit::chaos::Suite;
+use flotilla_test_kit::scenarios;
 
 const TRIALS: usize = 9;
 const DRAW: u64 = 1;

@@ -1,10 +1,10 @@
 //! instance-applier: templates, their instances, and the objects that come of them.
 
 use flotilla_api_types::{cosmo, yaml};
-use flotilla_test_kit::{ControlPlane, Controller, condition, eventually, id_of};
 use serde_json::{Value, json};
 
 use crate::scenario::{Account, Configure, Demo, SHARD_LABEL, Scenario, Story, Workload};
+use crate::{ControlPlane, Controller, condition, eventually, id_of};
 
 /// instance-applier's scenario.
 pub const SCENARIO: Scenario = Scenario {
@@ -326,8 +326,8 @@ impl Workload for Tenants {
         let requests = controller.requests_during(|| {
             plane.apply(five_objects("2"));
             let (namespace, name) = tenant(0);
-            let limit = flotilla_test_kit::patience() * 20;
-            flotilla_test_kit::eventually_within(limit, "the edit to arrive", || {
+            let limit = crate::patience() * 20;
+            crate::eventually_within(limit, "the edit to arrive", || {
                 let value = plane.object("ConfigMap", &format!("{namespace}/{name}-settings"))
                         ["data"]["key"]
                         .take();

@@ -1,9 +1,9 @@
 //! The demo, as `cargo xtask demo --once` plays it.
 
 use flotilla_test_kit::binary;
+use flotilla_test_kit::demo::Stage;
+use flotilla_test_kit::scenarios;
 use flotilla_test_kit::workspace::CONTROLLERS;
-use flotilla_tests::demo::Stage;
-use flotilla_tests::scenarios;
 
 #[test]
 fn all_five_converge_on_one_control_plane_and_the_lines_to_try_work() {

@@ -1,21 +1,18 @@
 //! One Cluster becomes a Fleet Cluster.
 
-use flotilla_test_kit::stand_ins::capi::{self, FLEET_CLUSTER};
-use flotilla_test_kit::{ControlPlane, id_of};
 use serde_json::Value;
 
 use super::{GROUP, MAPPING, owners};
 use crate::scenario::{Account, Configure, Demo};
+use crate::stand_ins::capi::{self, FLEET_CLUSTER};
+use crate::{ControlPlane, id_of};
 
 const ID: &str = "shops/lisbon";
 
 pub(super) struct Registration;
 
 impl Configure for Registration {
-    fn configure<'a>(
-        &self,
-        launch: flotilla_test_kit::Launch<'a>,
-    ) -> flotilla_test_kit::Launch<'a> {
+    fn configure<'a>(&self, launch: crate::Launch<'a>) -> crate::Launch<'a> {
         // Or it would register the other demos' Clusters until its config is applied.
         launch.arg("--require-config")
     }

@@ -1,11 +1,11 @@
 //! Ready Clusters, ten to a namespace, each with a control plane and infrastructure, all of one class elsewhere.
 
-use flotilla_test_kit::stand_ins::capi::{self, CLUSTER, FLEET_CLUSTER};
-use flotilla_test_kit::{ControlPlane, Controller, id_of};
 use serde_json::{Value, json};
 
 use super::{GROUP, MAPPING, configure, expect, is_workspace, owners};
 use crate::scenario::{Configure, SHARD_LABEL, Workload};
+use crate::stand_ins::capi::{self, CLUSTER, FLEET_CLUSTER};
+use crate::{ControlPlane, Controller, id_of};
 
 const PER_NAMESPACE: usize = 10;
 const STATUS_CHANGES: usize = 100;

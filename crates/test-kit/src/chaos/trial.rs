@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use flotilla_test_kit::Fault;
+use crate::Fault;
 
 /// What can happen to one write.
 pub(super) const WRITE_FAULTS: [Fault; 6] = [

@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use flotilla_test_kit::stand_ins::capi::{self, CLUSTER, FLEET_CLUSTER};
-use flotilla_test_kit::{ControlPlane, id_of};
 use serde_json::{Value, json};
 
 use super::{GROUP, MAPPING, configure, expect, is_workspace, owners};
 use crate::scenario::{Configure, Story};
+use crate::stand_ins::capi::{self, CLUSTER, FLEET_CLUSTER};
+use crate::{ControlPlane, id_of};
 
 const NAMESPACE: &str = "team";
 const STEADY: &str = "team/steady";
@@ -141,7 +141,7 @@ impl Story for Reclassing {
             let metadata = json!({"namespace": namespace, "name": name});
             let theirs = json!({"apiVersion": "fleet.cattle.io/v1alpha1", "kind": kind, "metadata": metadata});
             // The controller may put its own back in between.
-            let created = flotilla_test_kit::eventually("a stranger's object", || {
+            let created = crate::eventually("a stranger's object", || {
                 let _ = plane.try_delete(kind, id);
                 plane.try_create(&theirs).map_err(|error| error.to_string())
             });

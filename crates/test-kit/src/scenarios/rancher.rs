@@ -4,13 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use flotilla_api_types::rancher::MARK_LABEL;
-use flotilla_test_kit::stand_ins::rancher::{
-    API_TOKEN, CLUSTER, Call, Rancher, add_cluster, provision,
-};
-use flotilla_test_kit::{ControlPlane, Controller, Manifest, condition, id_of, until, workspace};
 use serde_json::{Value, json};
 
 use crate::scenario::{Account, Configure, Demo, SHARD_LABEL, Scenario, Story, Workload};
+use crate::stand_ins::rancher::{API_TOKEN, CLUSTER, Call, Rancher, add_cluster, provision};
+use crate::{ControlPlane, Controller, Manifest, condition, id_of, until, workspace};
 
 pub const SCENARIO: Scenario = Scenario {
     name: "rancher-registrar",

@@ -2,11 +2,10 @@
 
 use std::time::Duration;
 
-use flotilla_test_kit::{Call, Fault, until};
-
 use super::Suite;
 use super::run::{PLAIN, Run, Step};
 use super::trial::{Trial, WRITE_FAULTS};
+use crate::{Call, Fault, until};
 
 const ELECTED: &[&str] = &[
     "--leader-elect",

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use flotilla_test_kit::{Call, ControlPlane, Http, block_on};
 use futures::{StreamExt, stream};
 use serde_json::Value;
+
+use crate::{Call, ControlPlane, Http, block_on};
 
 /// Sends the writes among `calls` with the credentials that they were recorded with, those to one object in their
 /// order. Returns the time taken and how many were refused.

@@ -7,13 +7,13 @@ mod trial;
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
-use flotilla_test_kit::{ControlPlane, eventually};
 use serde_json::Value;
 
 use self::run::{PLAIN, Run, Step};
 use self::trial::Trial;
 use crate::attempt;
 use crate::scenario::Scenario;
+use crate::{ControlPlane, eventually};
 
 /// The fewest walks in a full run.
 const WALKS: usize = 20;

@@ -1,10 +1,10 @@
 //! One provider, and one instance in each of N namespaces.
 
-use flotilla_test_kit::{ControlPlane, Controller};
 use serde_json::{Value, json};
 
 use super::{INSTANCE, PROVIDER, bindy};
 use crate::scenario::{Configure, SHARD_LABEL, Workload};
+use crate::{ControlPlane, Controller};
 
 const STRANGERS: usize = 50;
 

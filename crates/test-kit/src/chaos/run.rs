@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::path::Path;
 use std::time::Duration;
 
-use flotilla_test_kit::{ControlPlane, Controller, Proxy, eventually, id_of};
 use serde_json::Value;
 
 use crate::scenario::{Scenario, Story};
+use crate::{ControlPlane, Controller, Proxy, eventually, id_of};
 
 /// A change to the story's inputs.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -7,12 +7,10 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
-use flotilla_test_kit::{
-    Call, ControlPlane, Controller, Launch, Proxy, Request, Requests, eventually_within,
-};
 use jiff::Timestamp;
 
 use crate::scenario::{SHARD_LABEL, Scenario, Workload};
+use crate::{Call, ControlPlane, Controller, Launch, Proxy, Request, Requests, eventually_within};
 
 /// The default of `--concurrency`.
 const CONCURRENCY: usize = 16;
@@ -164,10 +162,7 @@ impl Bench {
         let began = Instant::now();
         let shows = self.workload.change(&self.plane, round);
         while !shows() {
-            assert!(
-                began.elapsed() < flotilla_test_kit::patience(),
-                "change {round} had no effect"
-            );
+            assert!(began.elapsed() < crate::patience(), "change {round} had no effect");
             std::thread::sleep(Duration::from_millis(1));
         }
         began.elapsed()

@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use flotilla_test_kit::{ControlPlane, condition, id_of, until};
 use serde_json::{Value, json};
 
 use super::{INSTANCE, PROVIDER, bindy};
 use crate::scenario::{Configure, Story};
+use crate::{ControlPlane, condition, id_of, until};
 
 const HOME: &str = "fan-home";
 /// The instance that names the provider in every spec, and the one that comes and goes.
