@@ -93,7 +93,7 @@ impl Default for Authority {
     }
 }
 
-/// rcgen's default is P-384, whose handshakes would be a quarter of what a small benchmark measures.
+/// rcgen's default is P-384, which is slower than what real clusters use.
 pub(crate) fn new_key() -> KeyPair {
     KeyPair::generate_for(&rcgen::PKCS_ECDSA_P256_SHA256).expect("generate a key")
 }
@@ -105,5 +105,8 @@ pub(crate) fn install_provider() {
 
 #[allow(deprecated, reason = "ring has no post-quantum key exchange, which loopback does not need")]
 fn provider() -> rustls::crypto::CryptoProvider {
-    rustls::crypto::ring::default_provider()
+    let mut provider = rustls::crypto::ring::default_provider();
+    // As in the controllers, so that the floor pays no more for a connection than they do.
+    provider.kx_groups.sort_by_key(|group| group.name() != rustls::NamedGroup::X25519);
+    provider
 }
