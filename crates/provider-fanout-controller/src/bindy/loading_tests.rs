@@ -136,13 +136,13 @@ fn config() -> impl Strategy<Value = Value> {
     let lifetime = || {
         let number = prop_oneof![
             "[3-9][0-9]{1,2}d",
-            "[1-9][0-9]?[ym]",
+            "[1-4][0-9]?[ym]",
             "[1-9][0-9]{3,4}h",
             "P[1-9]Y[0-9]M[0-9]DT[0-9]H"
         ];
         option::of(text(prop_oneof![
             number,
-            one_of(&["unlimited", "30d", "720h", "100y", "2592001"])
+            one_of(&["unlimited", "30d", "720h", "50y", "2592001"])
         ]))
     };
     let signing = (

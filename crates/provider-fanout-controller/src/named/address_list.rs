@@ -14,6 +14,8 @@ const MOST_ACLS: usize = 1_000;
 const MOST_ENTRIES: usize = 20_000;
 /// BIND expands nested lists by recursion.
 const DEEPEST: usize = 32;
+/// BIND copies a list into each one that names it, so a few lists that name the next twice exhaust its memory.
+const MOST_EXPANDED: usize = 200_000;
 const LONGEST_NAME: usize = 253;
 
 /// One parsed list.
@@ -37,7 +39,27 @@ enum Target {
 
 /// The named lists of one configuration, free of cycles.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Acls(BTreeMap<String, AddressList>);
+pub struct Acls {
+    lists: BTreeMap<String, AddressList>,
+    extents: BTreeMap<String, Extent>,
+}
+
+/// What a list comes to once the lists that it names are filled in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Extent {
+    depth: usize,
+    entries: usize,
+}
+
+impl AddressList {
+    /// The named lists that it refers to, once for each mention.
+    fn references(&self) -> impl Iterator<Item = &str> {
+        self.0.iter().filter_map(|entry| match &entry.target {
+            Target::Acl(name) => Some(name.as_str()),
+            _ => None,
+        })
+    }
+}
 
 impl Acls {
     /// Parses the map at `field`.
@@ -62,47 +84,65 @@ impl Acls {
         for (name, entries) in lists {
             let list =
                 parse_list(&format!("{field}.{name}"), entries, &|name| lists.contains_key(name))?;
-            acls.0.insert(name.clone(), list);
+            acls.lists.insert(name.clone(), list);
         }
-        let mut depths = BTreeMap::new();
-        for name in acls.0.keys() {
-            acls.depth(name, &mut Vec::new(), &mut depths)
+        let mut extents = BTreeMap::new();
+        for name in acls.lists.keys() {
+            acls.extent(name, &mut Vec::new(), &mut extents)
                 .map_err(|why| Invalid::new(format!("{field}.{name}"), why))?;
         }
+        check_expansion(field, extents.values())?;
+        acls.extents = extents;
         Ok(acls)
     }
 
     /// Parses the list at `field`, which may refer to these.
     pub fn list(&self, field: &str, entries: &[String]) -> Result<AddressList, Invalid> {
-        parse_list(field, entries, &|name| self.0.contains_key(name))
+        let list = parse_list(field, entries, &|name| self.lists.contains_key(name))?;
+        check_expansion(field, list.references().filter_map(|name| self.extents.get(name)))?;
+        Ok(list)
     }
 
-    fn depth<'a>(
+    fn extent<'a>(
         &'a self,
         name: &'a str,
         trail: &mut Vec<&'a str>,
-        known: &mut BTreeMap<&'a str, usize>,
-    ) -> Result<usize, String> {
+        known: &mut BTreeMap<String, Extent>,
+    ) -> Result<Extent, String> {
         if trail.contains(&name) {
             return Err(format!("the lists form a cycle: {} -> {name}", trail.join(" -> ")));
         }
-        if trail.len() + known.get(name).unwrap_or(&1) > DEEPEST {
+        if trail.len() + known.get(name).map_or(1, |extent| extent.depth) > DEEPEST {
             return Err(format!("lists are nested more than {DEEPEST} deep"));
         }
-        if let Some(depth) = known.get(name) {
-            return Ok(*depth);
+        if let Some(extent) = known.get(name) {
+            return Ok(*extent);
         }
         trail.push(name);
-        let mut below = 0;
-        for entry in self.0.get(name).into_iter().flat_map(|list| &list.0) {
-            if let Target::Acl(inner) = &entry.target {
-                below = below.max(self.depth(inner, trail, known)?);
-            }
+        let list = self.lists.get(name);
+        let mut extent = Extent { depth: 1, entries: list.map_or(0, |list| list.0.len()) };
+        for inner in list.into_iter().flat_map(AddressList::references) {
+            let inner = self.extent(inner, trail, known)?;
+            extent.depth = extent.depth.max(inner.depth + 1);
+            extent.entries = extent.entries.saturating_add(inner.entries);
         }
         trail.pop();
-        known.insert(name, below + 1);
-        Ok(below + 1)
+        known.insert(name.to_owned(), extent);
+        Ok(extent)
     }
+}
+
+fn check_expansion<'a>(
+    field: &str,
+    extents: impl Iterator<Item = &'a Extent>,
+) -> Result<(), Invalid> {
+    if extents.map(|extent| extent.entries).fold(0, usize::saturating_add) <= MOST_EXPANDED {
+        return Ok(());
+    }
+    Err(Invalid::new(
+        field,
+        format!("more than {MOST_EXPANDED} entries once the named lists are filled in"),
+    ))
 }
 
 fn parse_list(
@@ -213,7 +253,7 @@ impl Display for AddressList {
 
 impl Display for Acls {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|(name, list)| writeln!(f, "acl \"{name}\" {list};"))
+        self.lists.iter().try_for_each(|(name, list)| writeln!(f, "acl \"{name}\" {list};"))
     }
 }
 
@@ -276,6 +316,21 @@ mod tests {
         assert!(acls(&[("a", &[]), ("A", &[])]).is_err());
         assert!(acls(&[("a\" { any; }; acl \"b", &[])]).is_err());
         assert!(acls(&[("a", &["b", "c"]), ("b", &["c"]), ("c", &[])]).is_ok());
+    }
+
+    #[test]
+    fn lists_that_multiply_each_other_are_refused() {
+        let doubling = |length: usize| {
+            let next = |i| if i < length { format!("n{i}") } else { "localhost".into() };
+            Acls::parse(
+                "acls",
+                &(0..length).map(|i| (format!("n{i}"), vec![next(i + 1); 2])).collect(),
+            )
+        };
+        assert!(doubling(30).unwrap_err().to_string().starts_with("acls: more than 200000"));
+        let acls = doubling(10).unwrap();
+        assert!(acls.list("f", &vec!["n0".to_owned(); 2]).is_ok());
+        assert_eq!(acls.list("f", &vec!["n0".to_owned(); 200]).unwrap_err().field, "f");
     }
 
     #[test]

@@ -7,6 +7,8 @@ use super::address_list::check_key_name;
 
 const ALGORITHMS: [&str; 6] =
     ["hmac-md5", "hmac-sha1", "hmac-sha224", "hmac-sha256", "hmac-sha384", "hmac-sha512"];
+/// BIND makes a key of this name for itself. `named-checkconf` accepts a second one, and `named` exits on it.
+const SESSION_KEY: &str = "local-ddns";
 const SHAPE: &str =
     "is not of the form `key \"<name>\" { algorithm <hmac>; secret \"<base64>\"; };`";
 
@@ -37,6 +39,9 @@ pub fn key_name(file: &str) -> Result<&str, &'static str> {
         check_key_name(name).map_err(
             |_| "has a key name that is not a domain name of letters, digits, `_` and `-`",
         )?;
+        if name.trim_end_matches('.').eq_ignore_ascii_case(SESSION_KEY) {
+            return Err("has a key named local-ddns, which BIND keeps for its own session key");
+        }
         if !ALGORITHMS.iter().any(|known| known.eq_ignore_ascii_case(unquoted(algorithm))) {
             return Err("has an algorithm that rndc does not know");
         }
@@ -106,6 +111,7 @@ mod tests {
             format!("{good}{good}"),
             format!("{good}/* open"),
             render("a b", "hmac-sha256", "YWJj"),
+            format!("{good}{}", render("Local-DDNS.", "hmac-sha256", "YWJj")),
             render("k", "rot13", "YWJj"),
             render("k", "hmac-sha256", "not base64!"),
         ] {

@@ -16,8 +16,8 @@ const WEEK: u64 = 7 * DAY;
 const MONTH: u64 = 31 * DAY;
 const YEAR: u64 = 365 * DAY;
 const SHORTEST: u64 = 30 * DAY;
-/// BIND adds lifetimes to 32-bit times.
-const LONGEST: u64 = 100 * YEAR;
+/// BIND adds lifetimes to 32-bit times, so a key that would retire after 2106 gets a date in the past.
+const LONGEST: u64 = 50 * YEAR;
 
 /// A signing policy that BIND accepts.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -117,7 +117,7 @@ impl Lifetime {
         };
         match seconds(&text.to_ascii_lowercase()) {
             Some(seconds @ SHORTEST..=LONGEST) => Ok(Self::Seconds(seconds)),
-            Some(_) => Err(format!("{} is not between 30 days and 100 years", quoted(text))),
+            Some(_) => Err(format!("{} is not between 30 days and 50 years", quoted(text))),
             None => Err(format!(
                 "{} is not `unlimited` or a time such as 365d, 8760h, 1y, 3m or P1Y",
                 quoted(text)
@@ -180,6 +180,7 @@ mod tests {
             ("3m", "93d"),
             ("P3M", "93d"),
             ("5w", "35d"),
+            ("50y", "18250d"),
             ("P30DT1M", "2592060"),
             ("2592000", "30d"),
             ("unlimited", "unlimited"),
@@ -195,7 +196,7 @@ mod tests {
             "d",
             "1x",
             "PT3M",
-            "101y",
+            "51y",
             "99999999999999999999999d",
             "30d1y",
         ] {
