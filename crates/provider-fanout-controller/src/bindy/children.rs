@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use flotilla_api_types::bindy::Bind9InstanceStatus;
+use flotilla_controller_kit::object::text;
 use flotilla_controller_kit::{Cache, Event, Failure, Key, Kind, Write};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, ServiceAccount};
@@ -64,7 +65,7 @@ impl Work<'_> {
             )
             .await;
         let (account, claim) = (self.note(account), self.note(claim));
-        let mounted = self.place_files(status).await;
+        let mounted = self.place_files(account.and(claim).is_some(), status).await;
 
         let live = self.family.find(&bindy.deployments, name).await;
         let live = self.note(live);
@@ -106,9 +107,13 @@ impl Work<'_> {
         Some(Placed { deployment, is_held })
     }
 
-    /// Places the key and the ConfigMap, and returns all files that the pod mounts, if all are in order.
-    async fn place_files(&mut self, status: &mut Bind9InstanceStatus) -> Option<Files> {
-        let settings = self.server.settings;
+    /// Places the key and the ConfigMap, and returns all files that the pod mounts, if the Deployment can follow.
+    async fn place_files(
+        &mut self,
+        has_account_and_claim: bool,
+        status: &mut Bind9InstanceStatus,
+    ) -> Option<Files> {
+        let (bindy, name, settings) = (self.bindy, self.server.name, self.server.settings);
         let mut users = Some(Files::new());
         for user in &settings.user_files {
             let text = self.user_file(user).await;
@@ -117,34 +122,58 @@ impl Work<'_> {
                 files
             });
         }
+        let has_sources = self.check_sources(&pod::supplied_volumes(settings));
+        let live = self.family.find(&bindy.config_maps, &names::config_map(name)).await;
+        let live = self.note(live);
+        // A server whose Deployment must stay keeps its key and its files too: the next pod would mount them under
+        // the old template, and the running one would know only the old key.
+        let is_stuck = !(has_account_and_claim && has_sources && users.is_some() && live.is_some())
+            && matches!(self.family.find(&bindy.deployments, name).await, Ok(Some(_)));
+
         let key = match &settings.key {
-            KeySource::Generated(policy) => self.generated_key(policy, status).await,
+            KeySource::Generated(policy) => self.generated_key(policy, is_stuck, status).await,
             KeySource::Given { secret, field } => {
                 status.rndc_key_rotation = None;
                 self.given_key(secret, field).await
             }
         };
-        let key = self.note(key)?;
+        let (key, live) = (self.note(key)?, live?);
         let mut files = self.server.files(&key.name);
-        let placed =
-            self.family.place(&self.bindy.config_maps, self.server.config_map(&files)).await;
-        self.note(placed)?;
+        if !is_stuck || live.is_none() {
+            let wanted = self.server.config_map(&files).into();
+            let placed = self.family.put(&bindy.config_maps, wanted, live).await;
+            self.note(placed)?;
+        }
         files.extend(users?);
         files.insert(KEY_FILE, key.file);
-        Some(files)
+        (!is_stuck).then_some(files)
     }
 
     async fn generated_key(
         &self,
         policy: &KeyPolicy,
+        is_stuck: bool,
         status: &mut Bind9InstanceStatus,
     ) -> Result<ControlKey, Failure> {
-        let (family, shelf, now) = (&self.family, &self.bindy.secrets, Timestamp::now());
-        let live = family.find(shelf, &policy.secret).await?;
+        let live = self.family.find(&self.bindy.secrets, &policy.secret).await?;
         let fresh = rand::generate(&SystemRandom::new()).map_err(|_| {
             Failure::retry(SYNC_FAILED, "The system gives no random numbers to make a key from")
         })?;
-        let key = GeneratedKey::plan(policy, live.as_ref(), now, fresh.expose());
+        let key = GeneratedKey::plan(policy, live.as_ref(), Timestamp::now(), fresh.expose());
+        if !is_stuck || key.renewal.is_none() {
+            self.store_key(&key, &policy.secret, live).await?;
+            status.rndc_key_rotation = key.rotation();
+        }
+        Ok(ControlKey { name: KEY_NAME.to_owned(), file: key.file() })
+    }
+
+    async fn store_key(
+        &self,
+        key: &GeneratedKey,
+        secret: &str,
+        live: Option<Value>,
+    ) -> Result<(), Failure> {
+        let family = &self.family;
         if key.renewal.is_some() {
             // A server that was held from now on would keep the old key, which nobody has any more.
             let deployments = &self.bindy.deployments;
@@ -155,21 +184,17 @@ impl Work<'_> {
                 family.amend(deployments, live, patch).await?;
             }
         }
-        family.put(shelf, key.secret(self.server.metadata(&policy.secret)), live).await?;
+        family.put(&self.bindy.secrets, key.secret(self.server.metadata(secret)), live).await?;
         if let Some(why) = key.renewal {
-            let note = format!(
-                "Made a new key in Secret {}, since {why}; the server restarts",
-                policy.secret
-            );
+            let note =
+                format!("Made a new key in Secret {secret}, since {why}; the server restarts");
             family.pass.event(Event::normal(family.parent(), "KeyRenewed", note));
         }
         if let Some(due) = key.due() {
-            family
-                .pass
-                .again_after(Duration::try_from(due.duration_since(now)).unwrap_or_default());
+            let left = due.duration_since(Timestamp::now());
+            family.pass.again_after(Duration::try_from(left).unwrap_or_default());
         }
-        status.rndc_key_rotation = key.rotation();
-        Ok(ControlKey { name: KEY_NAME.to_owned(), file: key.file() })
+        Ok(())
     }
 
     async fn given_key(&self, secret: &str, field: &str) -> Result<ControlKey, Failure> {
@@ -219,30 +244,41 @@ impl Work<'_> {
 
     /// The kubelet waits for a volume's source by itself. This says which one keeps pods from starting.
     pub fn explain_volumes(&mut self, deployment: &Value) {
-        let (bindy, pass) = (self.bindy, self.family.pass);
         // In shadow mode our own have only been planned.
-        if pass.kit().is_shadow() {
-            return;
+        if !self.family.pass.kit().is_shadow() {
+            self.check_sources(pod::volumes_of(deployment));
         }
+    }
+
+    /// Whether every source that these volumes need exists. Those that do not are noted.
+    fn check_sources<'v>(&mut self, volumes: impl IntoIterator<Item = &'v Value>) -> bool {
+        let bindy = self.bindy;
         let (maps, secrets) =
             (bindy.commons.config_maps.heads.cast(), bindy.commons.secrets.heads.cast());
-        for (kind, cache) in
-            [("ConfigMap", &maps), ("Secret", &secrets), ("PersistentVolumeClaim", &bindy.claims)]
-        {
-            for volume in pod::volumes_of(deployment) {
-                let Some((source, name)) = pod::source_of(volume, kind) else { continue };
+        let caches =
+            [("ConfigMap", &maps), ("Secret", &secrets), ("PersistentVolumeClaim", &bindy.claims)];
+        let mut has_all = true;
+        for volume in volumes {
+            for (kind, cache) in caches {
+                let source = pod::source_of(volume, kind);
+                let Some((_, name)) = source.filter(|(source, _)| source["optional"] != true)
+                else {
+                    continue;
+                };
                 let key = self.family.key(name);
-                if source["optional"] != true && matches!(cache.contains(pass, &key), Ok(false)) {
-                    let field =
-                        format!("The pod's volume {}", volume["name"].as_str().unwrap_or_default());
-                    self.faults.add(
-                        kind,
-                        &key,
-                        not_found(&field, format!("{kind} {key} does not exist")),
-                    );
-                }
+                let failure = match cache.contains(self.family.pass, &key) {
+                    Ok(true) => continue,
+                    Ok(false) => not_found(
+                        &format!("The pod's volume {}", text(volume, "/name")),
+                        format!("{kind} {key} does not exist"),
+                    ),
+                    Err(unreadable) => unreadable.into(),
+                };
+                self.faults.add(kind, &key, failure);
+                has_all = false;
             }
         }
+        has_all
     }
 }
 

@@ -160,17 +160,21 @@ fn api(sidecar: &Sidecar, key_secret: &str, our_namespace: &str) -> Value {
     container
 }
 
+fn of_secret(volume: &str, secret: &str) -> Value {
+    json!({"name": volume, "secret": {"secretName": secret}})
+}
+
+fn cache_on(claim: &str) -> Value {
+    json!({"name": "cache", "persistentVolumeClaim": {"claimName": claim}})
+}
+
 fn volumes(name: &str, settings: &Settings) -> Vec<Value> {
     let of_map = |volume: &str, map: &str| json!({"name": volume, "configMap": {"name": map}});
-    let of_secret =
-        |volume: &str, secret: &str| json!({"name": volume, "secret": {"secretName": secret}});
     let mut volumes = vec![
         json!({"name": "zones", "emptyDir": {}}),
         match &settings.cache {
             Cache::EmptyDir(settings) => json!({"name": "cache", "emptyDir": settings}),
-            Cache::Claim { name, .. } => {
-                json!({"name": "cache", "persistentVolumeClaim": {"claimName": name}})
-            }
+            Cache::Claim { name, .. } => cache_on(name),
         },
         of_secret("rndc-key", settings.key.secret()),
         of_map("config", &names::config_map(name)),
@@ -179,8 +183,21 @@ fn volumes(name: &str, settings: &Settings) -> Vec<Value> {
         settings.sidecar.iter().map(|_| json!({"name": "tmp", "emptyDir": {"medium": "Memory"}})),
     );
     volumes.extend(settings.user_files.iter().map(|user| of_map(user.volume, &user.config_map)));
-    volumes.extend(signing_keys(settings).map(|secret| of_secret("dnssec-keys", secret)));
-    volumes.extend(settings.volumes.iter().map(|volume| json!(volume)));
+    volumes.extend(added_volumes(settings));
+    volumes
+}
+
+fn added_volumes(settings: &Settings) -> impl Iterator<Item = Value> {
+    let keys = signing_keys(settings).map(|secret| of_secret("dnssec-keys", secret));
+    keys.into_iter().chain(settings.volumes.iter().map(|volume| json!(volume)))
+}
+
+/// The volumes whose sources the user has to supply, and that the controller does not read.
+pub fn supplied_volumes(settings: &Settings) -> Vec<Value> {
+    let mut volumes: Vec<_> = added_volumes(settings).collect();
+    if let Cache::Claim { name, spec: None } = &settings.cache {
+        volumes.push(cache_on(name));
+    }
     volumes
 }
 

@@ -293,3 +293,42 @@ fn bad_input_is_named_and_what_depends_on_it_stays() {
         "metadata.name",
     );
 }
+
+#[test]
+fn a_running_server_is_left_alone_until_all_that_its_next_pod_mounts_exists() {
+    let (plane, controller) = start();
+    let key = json!({"rndcKey": {"autoRotate": true}});
+    plane.apply(instance("a/dns", "", key.clone()));
+    plane.wait_exists("Deployment", "a/dns");
+    mark_ready(&plane, "a/dns", 1);
+    plane.wait_ready(INSTANCE, "a/dns");
+    let before = [("Deployment", "a/dns"), ("ConfigMap", "a/dns-config")]
+        .map(|(kind, id)| plane.object(kind, id));
+
+    let claim = json!({"storageType": "persistentVolumeClaim", "persistentVolumeClaim": {"claimName": "bindy-typo"}});
+    let signing = json!({"enabled": true, "keysFrom": {"secretRef": {"name": "bindy-keys"}}});
+    for (mut spec, part) in [
+        (json!({"storage": claim}), "PersistentVolumeClaim a/bindy-typo"),
+        (json!({"config": {"dnssec": {"signing": signing}}}), "Secret a/bindy-keys"),
+        (
+            json!({"volumes": [{"name": "v", "configMap": {"name": "bindy-more"}}]}),
+            "ConfigMap a/bindy-more",
+        ),
+        (json!({"configMapRefs": {"namedConfZones": "zones"}}), "ConfigMap a/zones"),
+    ] {
+        json_patch::merge(&mut spec, &key);
+        plane.apply(instance("a/dns", "", spec));
+        assert_has(&ready_message(&plane, INSTANCE, "a/dns", "SourceNotFound"), part);
+        before.iter().for_each(|object| assert_untouched(&plane, object));
+    }
+
+    let due = json!({"metadata": {"annotations": {ROTATE_AT: "2020-01-01T00:00:00Z"}}});
+    let secret = plane.patch("Secret", KEY, due);
+    controller.settle();
+    assert_untouched(&plane, &secret);
+
+    let zones = object("v1", "ConfigMap", "a/zones", json!({"data": {"named.conf.zones": ""}}));
+    restarts(&plane, || drop(plane.apply(zones)));
+    assert_eq!(plane.object("Secret", KEY).pointer(COUNT).unwrap(), "1");
+    assert_has(&plane.object("ConfigMap", "a/dns-config")["data"].to_string(), "named.conf.zones");
+}
