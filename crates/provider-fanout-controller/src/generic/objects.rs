@@ -17,6 +17,12 @@ use crate::named::quoted;
 const VARIABLE: &str = "$(FANOUT_NAMESPACE)";
 const TOKEN: &str = "kubernetes.io/service-account-token";
 const MOST_OBJECTS: usize = 256;
+/// Annotations that a controller keeps up to date. One that came along in a pasted template would be fought over.
+const RUNNING_NOTES: [&str; 3] = [
+    "fanout.flotilla.dev/unwanted-since",
+    "fanout.flotilla.dev/applied-digest",
+    "deployment.kubernetes.io/revision",
+];
 
 /// One entry of `spec.objects`, checked as far as can be without the API server.
 #[derive(PartialEq)]
@@ -54,7 +60,17 @@ impl Template {
                 return Err(invalid(&at(part), "is required, and must be a string"));
             }
         }
-        let given = object["metadata"].take();
+        let name = text(&object, "/metadata/name");
+        if matches!(name, "." | "..") || name.contains(['/', '%']) {
+            return Err(invalid(
+                &at("metadata.name"),
+                format_args!("{} cannot name an object", quoted(name)),
+            ));
+        }
+        let mut given = object["metadata"].take();
+        if let Some(annotations) = given["annotations"].as_object_mut() {
+            annotations.retain(|key, _| !RUNNING_NOTES.contains(&key.as_str()));
+        }
         if !given["namespace"].is_null() && given["namespace"] != "" {
             return Err(invalid(
                 &at("metadata.namespace"),
@@ -295,6 +311,11 @@ impl Blueprint for Objects {
 
     fn items(&self, namespace: &str) -> Vec<Item<'_>> {
         let mut items = Vec::<Item>::new();
+        let lacks = |items: &[Item], shelf: &Shelf, name: &str| {
+            !items.iter().any(|item| {
+                item.name == name && item.shelf.kind.resource() == shelf.kind.resource()
+            })
+        };
         for Object { template, shelf, input } in &self.objects {
             let name = template.name().replace(VARIABLE, namespace);
             let body = match input {
@@ -311,10 +332,17 @@ impl Blueprint for Objects {
                 Input::Missing => Body::Unknown,
             };
             // Two names may come out alike in one namespace, and would overwrite each other for ever.
-            if !items.iter().any(|item| {
-                item.name == name && item.shelf.kind.resource() == shelf.kind.resource()
-            }) {
+            if lacks(&items, shelf, &name) {
                 items.push(Item { shelf, name, body });
+            }
+        }
+        // A source may be something that the provider once placed, and would then be swept away.
+        for Object { template, shelf, .. } in &self.objects {
+            if let Some(source) = &template.copy_from
+                && source.namespace == namespace
+                && lacks(&items, shelf, &source.name)
+            {
+                items.push(Item { shelf, name: source.name.clone(), body: Body::Source });
             }
         }
         items
@@ -342,6 +370,11 @@ mod tests {
         for (kind, more, field) in [
             ("", json!({}), "template.kind"),
             ("Secret", json!({"template": {"metadata": 1}}), "template.metadata.name"),
+            (
+                "Secret",
+                json!({"template": {"metadata": {"name": "n/a"}}}),
+                "template.metadata.name",
+            ),
             (
                 "Secret",
                 json!({"template": {"metadata": {"namespace": "n"}}}),

@@ -154,3 +154,47 @@ fn one_namespace_holds_up_no_other() {
     plane.wait_ready(KIND, "p");
     assert_eq!(plane.list_labelled("ConfigMap", "fanout.flotilla.dev/provider=p").len(), 26);
 }
+
+#[test]
+fn a_template_pasted_from_a_child_settles() {
+    let (plane, mut controller) = start();
+    consume(&plane, "a");
+    let annotations = json!({
+        "fanout.flotilla.dev/unwanted-since": "2020-01-01T00:00:00Z",
+        "fanout.flotilla.dev/applied-digest": "0",
+        "deployment.kubernetes.io/revision": "3",
+        "kept": "yes",
+    });
+    let pasted = template("ConfigMap", "x", json!({"metadata": {"annotations": annotations}}));
+    plane.apply(provider(json!([pasted]), json!({})));
+    plane.wait_ready(KIND, "p");
+    assert_eq!(plane.object("ConfigMap", "a/x")["metadata"]["annotations"], json!({"kept": "yes"}));
+    assert_restart_writes_nothing(&mut controller);
+}
+
+#[test]
+fn a_former_child_that_has_become_a_source_is_not_removed() {
+    let (plane, controller) = start();
+    consume(&plane, "c");
+    let first = template("ConfigMap", "source", json!({"data": {"a": "b"}}));
+    plane.apply(provider(json!([first]), json!({})));
+    let source = plane.wait_exists("ConfigMap", "c/source");
+    plane.apply(provider(json!([copied("ConfigMap", &[])]), json!({})));
+    wait_at(&plane, "ConfigMap", "c/copy", "/data/a", "b");
+    controller.settle();
+    assert_untouched(&plane, &source);
+}
+
+#[test]
+fn a_value_of_the_wrong_type_is_named_and_the_child_stays() {
+    let (plane, _controller) = start();
+    consume(&plane, "a");
+    let with = |port: Value| {
+        provider(json!([template("ConfigMap", "x", json!({"data": {"port": port}}))]), json!({}))
+    };
+    plane.apply(with("8080".into()));
+    let child = plane.wait_exists("ConfigMap", "a/x");
+    plane.apply(with(8081.into()));
+    assert_has(&ready_message(&plane, KIND, "p", "SyncFailed"), "data.port");
+    assert_untouched(&plane, &child);
+}
