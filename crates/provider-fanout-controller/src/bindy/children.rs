@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use flotilla_api_types::bindy::Bind9InstanceStatus;
 use flotilla_controller_kit::object::text;
-use flotilla_controller_kit::{Cache, Event, Failure, Key, Kind, Write};
+use flotilla_controller_kit::{Cache, Event, Failure, Key, Kind, Write, drift};
 use jiff::Timestamp;
 use k8s_openapi::api::core::v1::{PersistentVolumeClaim, ServiceAccount};
 use ring::rand::{self, SystemRandom};
@@ -70,7 +70,7 @@ impl Work<'_> {
         let live = self.family.find(&bindy.deployments, name).await;
         let live = self.note(live);
         let service = self.server.service(live.as_ref().and_then(Option::as_ref));
-        let service = self.family.place(&bindy.services, service).await;
+        let service = self.place_service(service).await;
         if service.as_ref().is_err_and(|failure| failure.reason == CONFLICT) {
             status.service_address = None;
         }
@@ -105,6 +105,31 @@ impl Work<'_> {
             self.family.sweep(shelf, keep, &mut self.faults).await;
         }
         Some(Placed { deployment, is_held })
+    }
+
+    /// The API server keeps a Service headless when an apply stops asking for that, and does not complain.
+    async fn place_service(&self, mut wanted: Value) -> Result<Value, Failure> {
+        let (family, shelf, name) = (&self.family, &self.bindy.services, self.server.name);
+        let live = family.find(shelf, name).await?;
+        let was_asked_headless = live.as_ref().is_some_and(|live| {
+            let held = &drift::fields_of(live, family.managers.own)["f:spec"];
+            live["spec"]["clusterIP"] == "None"
+                && (held["f:clusterIP"].is_object() || held["f:clusterIPs"].is_object())
+        });
+        let spec = &wanted["spec"];
+        if was_asked_headless && spec["clusterIP"].is_null() && spec["clusterIPs"].is_null() {
+            wanted["metadata"]["namespace"] = family.namespace.into();
+            let trial = Write::create(&shelf.kind, wanted.clone()).manager(family.managers.own);
+            match family.pass.write(trial.dry_run()).await {
+                Err(error) if error.code() != Some(409) => return Err(refusal(error)),
+                _ => family.remove(shelf, name).await?,
+            }
+            let note =
+                format!("Replacing Service {}, since it is no longer headless", family.key(name));
+            family.pass.event(Event::normal(family.parent(), "Replaced", note));
+            return family.place(shelf, wanted).await;
+        }
+        family.put(shelf, wanted.into(), live).await
     }
 
     /// Places the key and the ConfigMap, and returns all files that the pod mounts, if the Deployment can follow.

@@ -247,3 +247,23 @@ fn respelled_and_empty_values_are_no_drift_and_hide_none() {
     plane.patch("Deployment", "a/x", theirs);
     wait_at(&plane, "Deployment", "a/x", "/spec/template/spec/tolerations", Value::Null);
 }
+
+#[test]
+fn a_copy_follows_a_key_between_text_and_binary_and_a_source_that_is_emptied() {
+    let (plane, mut controller) = start();
+    consume(&plane, "a");
+    let source = |rest: Value| plane.apply(object("v1", "ConfigMap", "c/source", rest));
+    plane.apply(provider(json!([copied("ConfigMap", &[])]), json!({})));
+    for rest in [
+        json!({"data": {"a": "text", "empty": ""}}),
+        json!({"binaryData": {"a": "/w==", "empty": ""}}),
+        json!({}),
+    ] {
+        let source = source(rest);
+        plane.wait("ConfigMap", "a/copy", "the source's data", |copy| {
+            ["data", "binaryData"].iter().all(|part| copy[part] == source[part])
+        });
+        plane.wait_ready(KIND, "p");
+        assert_restart_writes_nothing(&mut controller);
+    }
+}

@@ -332,3 +332,33 @@ fn a_running_server_is_left_alone_until_all_that_its_next_pod_mounts_exists() {
     assert_eq!(plane.object("Secret", KEY).pointer(COUNT).unwrap(), "1");
     assert_has(&plane.object("ConfigMap", "a/dns-config")["data"].to_string(), "named.conf.zones");
 }
+
+#[test]
+fn the_service_follows_its_overlay_there_and_back() {
+    let (plane, mut controller) = start();
+    let lay_over = |spec: Value| {
+        plane.apply(bindy(CLUSTER, "a/c", json!({"primary": {"service": {"spec": spec}}})));
+    };
+    lay_over(json!({"clusterIP": "None"}));
+    plane.apply(instance("a/dns", "c", json!({})));
+    let headless = wait_at(&plane, "Service", "a/dns", "/spec/clusterIP", "None");
+    lay_over(json!({"sessionAffinity": "Sometimes"}));
+    assert_has(&ready_message(&plane, INSTANCE, "a/dns", "SyncFailed"), "sessionAffinity");
+    assert_untouched(&plane, &headless);
+
+    lay_over(json!({}));
+    let plain = plane
+        .wait("Service", "a/dns", "an address", |service| service["spec"]["clusterIP"] != "None");
+    let ports = json!([{"name": "dns-udp", "port": 54}, {"name": "dot", "port": 853}]);
+    for spec in [
+        json!({"type": "LoadBalancer", "externalTrafficPolicy": "Local"}),
+        json!({"type": "NodePort", "ports": ports}),
+        json!({"sessionAffinity": "ClientIP"}),
+    ] {
+        lay_over(spec);
+        plane.wait("Service", "a/dns", "a change", |now| now["spec"] != plain["spec"]);
+        lay_over(json!({}));
+        wait_at(&plane, "Service", "a/dns", "/spec", plain["spec"].clone());
+    }
+    assert_restart_writes_nothing(&mut controller);
+}
