@@ -11,6 +11,7 @@ fn main() {
     println!("cargo::rerun-if-env-changed=FLOTILLA_COMMIT");
     // A debug build may name an older commit, which spares it a rebuild of every controller after each one.
     if std::env::var("PROFILE").is_ok_and(|profile| profile == "release")
+        && std::env::var_os("FLOTILLA_COMMIT").is_none()
         && let Some(log) = git(&["rev-parse", "--path-format=absolute", "--git-path", "logs/HEAD"])
         && std::path::Path::new(&log).exists()
     {

@@ -22,7 +22,14 @@ const UNKNOWN: Duration = Duration::from_secs(30);
 
 /// What the server has said, by API version; or by group, for all of its versions.
 #[derive(Default)]
-pub(crate) struct Discovery(Mutex<HashMap<Question, Arc<tokio::sync::Mutex<Option<Answer>>>>>);
+pub(crate) struct Discovery(Mutex<HashMap<Question, Arc<tokio::sync::Mutex<Slot>>>>);
+
+#[derive(Default)]
+struct Slot {
+    known: Option<Answer>,
+    /// The last call's error, and when it came.
+    failed: Option<(ApiError, Instant)>,
+}
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 enum Question {
@@ -75,14 +82,19 @@ impl Pass {
         // The group of a CRD has a dot.
         let stamp = if group.contains('.') {
             let crds = self.kit.crds();
-            self.await_cache(&crds).await;
+            self.await_cache(&crds, MAX_BACKOFF).await;
             crds.stamp(self, Select::Index("group", group))
         } else {
             Ok(None)
         };
         let (is_watched, stamp) = (stamp.is_ok(), stamp.unwrap_or_default());
         let slot = self.kit.discovery.0.lock().entry(question.clone()).or_default().clone();
-        let mut known = self.patiently(slot.lock()).await;
+        let queued = Instant::now();
+        let Slot { known, failed } = &mut *self.patiently(slot.lock()).await;
+        // Those that waited for a call share its failure, or each would wait for a call of its own in turn.
+        if let Some((error, _)) = failed.as_ref().filter(|(_, at)| *at > queued) {
+            return Err(error.clone().into());
+        }
 
         let named = |answer: &Answer| {
             answer.kinds.iter().filter(|found| found.kind == kind).cloned().collect::<Vec<_>>()
@@ -105,11 +117,9 @@ impl Pass {
             Some(answer) => answer,
             None => {
                 let asked = Instant::now();
-                Answer {
-                    kinds: self.patiently(self.ask(&question)).await?,
-                    asked,
-                    crds: (stamp, since.unwrap_or(asked)),
-                }
+                let kinds = self.patiently(self.ask(&question)).await;
+                *failed = kinds.as_ref().err().map(|error| (error.clone(), Instant::now()));
+                Answer { kinds: kinds?, asked, crds: (stamp, since.unwrap_or(asked)) }
             }
         };
         let found = named(&answer);

@@ -26,6 +26,8 @@ const MAX_YIELDING: i64 = 2_000;
 /// The longest that an Event gives way to passes.
 const MAX_DELAY: Duration = Duration::from_secs(5);
 const TRIES: u32 = 5;
+/// Enough for an API server to restart.
+const TRIES_UNANSWERED: u32 = 40;
 
 /// Something that happened to an object. Raise it with [`Pass::event`].
 #[derive(Clone, Debug)]
@@ -208,7 +210,7 @@ impl Sending {
             tries += 1;
             match kit.api().call(request, body.to_string().into_bytes()).await {
                 Err(cause)
-                    if tries < TRIES
+                    if tries < cause.code().map_or(TRIES_UNANSWERED, |_| TRIES)
                         && !kit.stop.is_cancelled()
                         && cause.code().is_none_or(|code| code == 429 || code >= 500) =>
                 {

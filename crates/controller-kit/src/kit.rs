@@ -17,6 +17,7 @@ use crate::events::Events;
 use crate::metrics::Metrics;
 use crate::process::{Leadership, Options};
 use crate::work::wake::{Signal, Wakes};
+use crate::write::Doubts;
 
 /// A handle to the process. Clones are cheap and share everything.
 #[derive(Clone)]
@@ -28,6 +29,7 @@ pub struct Kit {
     pub(crate) wakes: Arc<Wakes>,
     pub(crate) caches: Arc<Caches>,
     pub(crate) discovery: Arc<Discovery>,
+    pub(crate) doubts: Arc<Doubts>,
     pub(crate) events: Arc<Events>,
     pub(crate) lease: Arc<Leadership>,
     pub(crate) shell: Arc<Mutex<Shell>>,
@@ -83,6 +85,7 @@ impl Kit {
             wakes: Arc::default(),
             caches: Arc::default(),
             discovery: Arc::default(),
+            doubts: Arc::default(),
             shell: Arc::default(),
             stop: CancellationToken::new(),
             passes: TaskTracker::new(),

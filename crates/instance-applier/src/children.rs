@@ -142,13 +142,7 @@ impl<'a> Children<'a> {
 
     /// What to report for a write that failed.
     pub fn failure(&self, error: ApiError, kind: &Kind) -> Failure {
-        if refusal::is_premature(&error) {
-            Failure::stale(error.to_string())
-        } else if self.user.is_some() {
-            error.into()
-        } else {
-            refusal::of_own_call(error, kind)
-        }
+        if self.user.is_some() { error.into() } else { refusal::of_own_call(error, kind) }
     }
 
     /// [`write`](Self::write), with its failure ready to report.

@@ -53,11 +53,6 @@ fn message(error: &ApiError) -> &str {
     error.status().map_or("", |status| &status.message)
 }
 
-/// Whether admission has yet to learn of the instance kinds, as for up to half a minute after the server starts.
-pub fn is_premature(error: &ApiError) -> bool {
-    error.is_forbidden() && message(error).contains("cannot find RESTMapping")
-}
-
 /// Whether every complaint is about a field that cannot change.
 pub fn is_immutability(error: &ApiError) -> bool {
     let causes = error

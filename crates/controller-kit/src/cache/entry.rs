@@ -1,19 +1,18 @@
-//! One cached object. It is held as compact JSON, a fraction of the size of a parsed tree, and decoded at each read.
+//! One cached object. It is held as packed JSON, a fraction of the size of a parsed tree, and decoded at each read.
 
-use std::collections::BTreeMap;
 use std::panic::{AssertUnwindSafe, catch_unwind};
 
-use bytes::Bytes;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use super::watch::Watch;
+use super::packed::Packed;
+use super::store::Store;
 use crate::object::{Key, Kind, text};
 use crate::work::wake::{Revision, hash};
 
 #[derive(Clone)]
 pub(super) struct Entry {
-    pub json: Bytes,
+    pub json: Packed,
     pub uid: u64,
     pub revision: Revision,
     /// Differs between two states of the object if its readers should run again.
@@ -62,20 +61,21 @@ impl Identity {
 
 impl Entry {
     /// From the JSON of a list or a watch.
-    pub fn parse(watch: &Watch, kind: &Kind, identity: &Identity, raw: &[u8]) -> Self {
+    pub fn parse(store: &Store, kind: &Kind, identity: &Identity, raw: &[u8]) -> Self {
         match serde_json::from_slice(raw) {
-            Ok(object) => Self::new(watch, kind, identity, object),
+            Ok(object) => Self::new(store, kind, identity, object),
             Err(_) => Self::stub(identity),
         }
     }
 
-    pub fn new(watch: &Watch, kind: &Kind, identity: &Identity, mut object: Value) -> Self {
+    pub fn new(store: &Store, kind: &Kind, identity: &Identity, mut object: Value) -> Self {
+        let Store { watch, packer, .. } = store;
         let build = AssertUnwindSafe(|| {
             watch.trim(kind, &mut object);
             let content = hash((&object, watch.every_change.then_some(&identity.resource_version)));
             object["metadata"]["resourceVersion"] = identity.resource_version.as_str().into();
             Self {
-                json: serde_json::to_vec(&object).unwrap_or_default().into_boxed_slice().into(),
+                json: packer.pack(&serde_json::to_vec(&object).unwrap_or_default()),
                 uid: hash(&identity.uid),
                 revision: identity.revision(),
                 content,
@@ -89,7 +89,7 @@ impl Entry {
 
     fn stub(identity: &Identity) -> Self {
         Self {
-            json: json!(BTreeMap::from([("metadata", identity)])).to_string().into(),
+            json: Packed::Plain(json!({"metadata": identity}).to_string().as_bytes().into()),
             uid: hash(&identity.uid),
             revision: identity.revision(),
             content: hash(&identity.resource_version),

@@ -1,6 +1,7 @@
 //! Keeps a store in step with the server: lists, watches, and waits for an API that is not served yet.
 
 use std::collections::BTreeMap;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -14,7 +15,7 @@ use tokio::time::{Instant, sleep, timeout};
 
 use super::entry::Head;
 use super::split::Splitter;
-use super::store::{Phase, Store};
+use super::store::{Freshness, Phase, Store};
 use crate::api::{Cause, error_chain};
 use crate::kit::Kit;
 use crate::metrics::{Counted, labels};
@@ -57,7 +58,7 @@ enum EventType {
 
 impl Follower {
     pub async fn run(self) {
-        let (mut failures, mut refusals) = (0, 0);
+        let (mut failures, mut refusals, mut forbidden) = (0, 0, 0);
         let mut _missing = None;
         loop {
             let mut began = Instant::now();
@@ -73,9 +74,18 @@ impl Follower {
                         .split(|other| other == kind)
                         .next()
                         .unwrap_or_default();
-                    tokio::select! {
-                        cause = self.watch(kind, revision) => tracing::debug!("the watch of {} ended: {cause}", kind.resource()),
-                        () = self.until_served(better) => {}
+                    let is_forbidden = tokio::select! {
+                        cause = self.watch(kind, revision.clone()) => {
+                            tracing::debug!("the watch of {} ended: {cause}", kind.resource());
+                            cause.code() == Some(403)
+                        }
+                        () = self.until_served(better, false) => false,
+                        () = self.until_outdated() => false,
+                    };
+                    forbidden = if is_forbidden { forbidden + 1 } else { 0 };
+                    if forbidden >= REFUSALS {
+                        self.enter(Phase::Forbidden);
+                        self.until_watchable(kind, &revision).await;
                     }
                     if began.elapsed() > MAX_BACKOFF {
                         failures = 0;
@@ -91,6 +101,8 @@ impl Follower {
             } else {
                 0
             };
+            let is_trusted = self.store.phase(&self.part) == Phase::Synced
+                && self.store.freshness(&self.part) == Freshness::Current;
             let is_sure = refusals >= REFUSALS || self.store.phase(&self.part) != Phase::Synced;
             match cause.as_ref().map(|cause| (cause, cause.code())) {
                 Some((_, Some(404))) if is_sure => {
@@ -102,13 +114,11 @@ impl Follower {
                             .get_or_create_owned(&labels([("api", &resource)])),
                     ));
                     self.enter(Phase::NotServed);
-                    self.until_served(&self.store.watch.kinds).await;
+                    self.until_served(&self.store.watch.kinds, true).await;
                     failures = 0;
                 }
                 Some((_, Some(403))) if is_sure => self.enter(Phase::Forbidden),
-                Some((cause, _))
-                    if refusals >= REFUSALS && self.store.phase(&self.part) != Phase::Synced =>
-                {
+                Some((cause, _)) if refusals >= REFUSALS && !is_trusted => {
                     self.enter(Phase::Failing(cause.to_string()));
                 }
                 // What was read last is still the best that is known.
@@ -201,17 +211,33 @@ impl Follower {
         }
     }
 
-    async fn watch_once(&self, kind: &Kind, revision: &mut String) -> Result<(), Cause> {
+    async fn open_watch(&self, kind: &Kind, revision: &str) -> Result<Body, Cause> {
         let query =
             format!("watch=true&allowWatchBookmarks=true&resourceVersion={}", escape(revision));
-        let mut body = self
-            .kit
-            .api()
-            .open(self.request(kind, &query, "PartialObjectMetadata"), Vec::new())
-            .await?;
+        self.kit.api().open(self.request(kind, &query, "PartialObjectMetadata"), Vec::new()).await
+    }
+
+    /// A role that may list but not watch must not turn the cache into a poll.
+    async fn until_watchable(&self, kind: &Kind, revision: &str) {
+        while self.open_watch(kind, revision).await.is_err_and(|cause| cause.code() == Some(403)) {
+            sleep(MAX_BACKOFF).await;
+        }
+    }
+
+    async fn until_outdated(&self) {
+        let mut told = pin!(self.store.relist.notified());
+        told.as_mut().enable();
+        if self.store.freshness(&self.part) != Freshness::Outdated {
+            told.await;
+        }
+    }
+
+    async fn watch_once(&self, kind: &Kind, revision: &mut String) -> Result<(), Cause> {
+        let mut body = self.open_watch(kind, revision).await?;
         let mut line = Vec::new();
-        while let Ok(chunk) = timeout(SILENCE, next_chunk(&mut body)).await {
-            let Some(chunk) = chunk? else { break };
+        // A cut connection is resumed like one that ended. If the server has gone, that fails and leads to a list,
+        // since the server may come back with an older store.
+        while let Ok(Ok(Some(chunk))) = timeout(SILENCE, next_chunk(&mut body)).await {
             for piece in chunk.split_inclusive(|byte| *byte == b'\n') {
                 line.extend_from_slice(piece);
                 if piece.ends_with(b"\n") {
@@ -238,8 +264,9 @@ impl Follower {
     }
 
     /// Waits until one of these versions is served; for ever if there is none. It asks when the kind's CRD
-    /// changes, and at each resync for an API that has no CRD. If CRDs cannot be read, it keeps asking.
-    async fn until_served(&self, kinds: &[Kind]) {
+    /// changes, and at each resync if there is no CRD or the kind `is_missing` altogether. If CRDs cannot be read, it
+    /// keeps asking.
+    async fn until_served(&self, kinds: &[Kind], is_missing: bool) {
         let Some(first) = kinds.first() else { return std::future::pending().await };
         let (crds, name) = (self.kit.crds(), Key::cluster(first.resource()));
         loop {
@@ -262,10 +289,13 @@ impl Follower {
                         return true;
                     }
                 }
-                seen.is_ok() && {
+                while let Ok(crd) = &seen {
                     sleep(self.kit.options.resync).await;
-                    self.any_served(kinds).await
+                    if (is_missing || crd.is_none()) && self.any_served(kinds).await {
+                        return true;
+                    }
                 }
+                false
             };
             tokio::select! {
                 served = ask => if served { return },

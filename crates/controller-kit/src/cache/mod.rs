@@ -3,6 +3,7 @@
 mod entry;
 mod follow;
 mod on_demand;
+mod packed;
 mod registry;
 mod split;
 mod store;
@@ -13,13 +14,13 @@ use std::marker::PhantomData;
 use std::pin::pin;
 use std::sync::Arc;
 
-use bytes::Bytes;
 use serde::de::DeserializeOwned;
 use tokio_util::sync::DropGuard;
 
 use self::entry::Entry;
 pub(crate) use self::follow::MAX_BACKOFF;
 pub use self::on_demand::OnDemand;
+use self::packed::Packed;
 pub(crate) use self::registry::Caches;
 pub(crate) use self::store::Feed;
 use self::store::{Group, Store, Subject};
@@ -71,7 +72,7 @@ impl<'a> Select<'a> {
 }
 
 /// An object's text, or `None` if it could not be parsed.
-type Stored = Option<Bytes>;
+type Stored = Option<Packed>;
 
 fn stored(entry: &Entry) -> Stored {
     entry.whole.then(|| entry.json.clone())
@@ -226,7 +227,8 @@ impl<K> Cache<K> {
                 &"it nests deeper than 128 levels or has an unexpected shape",
             )
         })?;
-        serde_json::from_slice(&json).map_err(|error| Unreadable::undecodable(kind, key, &error))
+        serde_json::from_slice(&json.text())
+            .map_err(|error| Unreadable::undecodable(kind, key, &error))
     }
 }
 

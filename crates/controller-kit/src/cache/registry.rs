@@ -2,6 +2,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, OnceLock, Weak};
+use std::time::Duration;
 
 use k8s_openapi::apiextensions_apiserver::pkg::apis::apiextensions::v1::CustomResourceDefinition;
 use parking_lot::Mutex;
@@ -45,14 +46,29 @@ impl Caches {
 
     /// How many caches are still reading their first list.
     pub fn filling(&self) -> usize {
-        let stores: Vec<_> =
-            self.by_resource.lock().values().flatten().filter_map(Weak::upgrade).collect();
-        stores
+        self.all()
             .iter()
             .filter(|store| {
                 store.state.lock().readable(None).as_ref().is_err_and(Unreadable::is_syncing)
             })
             .count()
+    }
+
+    /// Has every cache listed again. A watch can be silent for long without anything to show that it lags.
+    pub fn outdate(&self) {
+        self.all().iter().for_each(|store| store.outdate());
+    }
+
+    /// Waits for the lists that [`outdate`](Self::outdate) called for, of the caches that gate readiness.
+    pub async fn caught_up(&self) {
+        let fixed = self.fixed.lock().clone();
+        for cache in fixed {
+            cache.until(|| cache.source.store.has_caught_up()).await;
+        }
+    }
+
+    fn all(&self) -> Vec<Arc<Store>> {
+        self.by_resource.lock().values().flatten().filter_map(Weak::upgrade).collect()
     }
 
     fn of(&self, kind: &Kind) -> Vec<Arc<Store>> {
@@ -75,10 +91,9 @@ impl Caches {
 
     /// The fullest copy of an object that any cache has.
     pub fn peek(&self, kind: &Kind, key: &Key) -> Option<Value> {
-        let copies = self
-            .of(kind)
-            .into_iter()
-            .filter_map(|store| Some(store.state.lock().entries.get(key)?.json.clone()));
+        let copies = self.of(kind).into_iter().filter_map(|store| {
+            Some(store.state.lock().entries.get(key)?.json.text().into_owned())
+        });
         serde_json::from_slice(&copies.max_by_key(|json| json.len())?).ok()
     }
 }
@@ -139,7 +154,7 @@ impl Pass {
     /// This waits for the first list, without holding up other passes.
     pub async fn watch<K>(&self, purpose: impl std::hash::Hash, watch: Watch) -> Cache<K> {
         let cache = self.watch_now(purpose, watch);
-        self.await_cache(&cache).await;
+        self.await_cache(&cache, super::MAX_BACKOFF).await;
         cache
     }
 
@@ -161,7 +176,7 @@ impl Pass {
     }
 
     /// Gives a new cache time to fill. If it takes longer, its reads fail as `Syncing` and it wakes the pass later.
-    pub(crate) async fn await_cache<K>(&self, cache: &Cache<K>) {
-        let _ = self.patiently(tokio::time::timeout(super::MAX_BACKOFF, cache.settled())).await;
+    pub async fn await_cache<K>(&self, cache: &Cache<K>, limit: Duration) {
+        let _ = self.patiently(tokio::time::timeout(limit, cache.settled())).await;
     }
 }

@@ -12,6 +12,7 @@ use tokio::sync::Notify;
 
 use super::Unreadable;
 use super::entry::{Entry, Identity};
+use super::packed::Packer;
 use super::watch::Watch;
 use crate::object::{Key, Kind};
 use crate::work::looping::Mapper;
@@ -21,9 +22,12 @@ use crate::work::wake::{OUTSIDE, Revision, Topic, Wakes, hash, unique};
 pub(crate) struct Store {
     id: u64,
     pub(super) watch: Watch,
+    pub(super) packer: Packer,
     wakes: Arc<Wakes>,
     pub(super) state: Mutex<State>,
     pub(super) changed: Notify,
+    /// Tells the watches that their parts are outdated.
+    pub(super) relist: Notify,
 }
 
 /// A loop that takes its keys from a cache.
@@ -46,6 +50,7 @@ pub(super) struct State {
 #[derive(Default)]
 pub(super) struct Part {
     pub phase: Phase,
+    pub freshness: Freshness,
     seen: Revision,
     /// Our writes that the watch has yet to report.
     ahead: HashMap<Key, Vec<Revision>>,
@@ -61,6 +66,15 @@ pub(super) enum Phase {
     NotServed,
     Forbidden,
     Failing(String),
+}
+
+/// Whether a part has been listed since it was last [outdated](Store::outdate).
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Freshness {
+    #[default]
+    Current,
+    Outdated,
+    Relisting,
 }
 
 /// What a read can depend on.
@@ -149,7 +163,16 @@ impl Store {
             parts: parts.iter().map(|name| (name.clone(), Part::default())).collect(),
             feeds: Vec::new(),
         };
-        Self { id: unique(), watch, wakes, state: Mutex::new(state), changed: Notify::new() }
+        let (state, packer) = (Mutex::new(state), Packer::default());
+        Self {
+            id: unique(),
+            watch,
+            packer,
+            wakes,
+            state,
+            changed: Notify::new(),
+            relist: Notify::new(),
+        }
     }
 
     pub(super) fn topic(&self, subject: Subject) -> Topic {
@@ -187,12 +210,33 @@ impl Store {
         is_new
     }
 
+    /// Has every part listed again.
+    pub(super) fn outdate(&self) {
+        self.state.lock().parts.values_mut().for_each(|part| part.freshness = Freshness::Outdated);
+        self.relist.notify_waiters();
+    }
+
+    pub(super) fn freshness(&self, part: &str) -> Freshness {
+        self.state.lock().parts.get(part).map(|part| part.freshness).unwrap_or_default()
+    }
+
+    /// Whether no part that can be read is waiting to be listed again.
+    pub(super) fn has_caught_up(&self) -> bool {
+        let is_behind =
+            |part: &Part| part.phase == Phase::Synced && part.freshness != Freshness::Current;
+        !self.state.lock().parts.values().any(is_behind)
+    }
+
     /// A list is about to be asked for, and will show every write that has been answered so far.
     pub(super) fn begin_list(&self, part: &str) {
         let mut state = self.state.lock();
         self.doubt_own_writes(&state, part);
         if let Some(part) = state.parts.get_mut(part) {
-            *part = Part { phase: part.phase.clone(), ..Part::default() };
+            let freshness = match part.freshness {
+                Freshness::Current => Freshness::Current,
+                Freshness::Outdated | Freshness::Relisting => Freshness::Relisting,
+            };
+            *part = Part { phase: part.phase.clone(), freshness, ..Part::default() };
         }
     }
 
@@ -218,6 +262,10 @@ impl Store {
         self.doubt_own_writes(&state, name);
         let Some(part) = state.parts.get_mut(name) else { return };
         part.seen = revision;
+        if part.freshness == Freshness::Relisting {
+            part.freshness = Freshness::Current;
+            self.changed.notify_waiters();
+        }
         part.ahead.retain(|_, own| {
             own.retain(|own| *own > revision);
             !own.is_empty()
@@ -253,7 +301,7 @@ impl Store {
                 && (entry.revision, entry.uid) == (identity.revision(), hash(&identity.uid))
         };
         let stored = state.entries.get(&identity.key()).filter(is_same).cloned();
-        stored.unwrap_or_else(|| Entry::parse(&self.watch, kind, identity, raw))
+        stored.unwrap_or_else(|| Entry::parse(self, kind, identity, raw))
     }
 
     pub(super) fn bookmark(&self, part: &str, revision: Revision) {
@@ -289,7 +337,7 @@ impl Store {
             }
         }
         if !was_buried {
-            let entry = raw.map(|raw| Entry::parse(&self.watch, kind, identity, raw));
+            let entry = raw.map(|raw| Entry::parse(self, kind, identity, raw));
             self.put(&mut state, &key, entry, revision);
         }
     }
@@ -312,7 +360,7 @@ impl Store {
         } else if is_legible {
             part.buried.remove(&hash(&identity.uid));
             part.ahead.entry(key.clone()).or_default().push(revision);
-            let entry = Entry::new(&self.watch, &state.kind, &identity, object.clone());
+            let entry = Entry::new(self, &state.kind, &identity, object.clone());
             self.put(&mut state, &key, Some(entry), revision);
         }
     }
@@ -328,11 +376,18 @@ impl Store {
         }
     }
 
-    fn put(&self, state: &mut State, key: &Key, new: Option<Entry>, revision: Revision) {
+    fn put(&self, state: &mut State, key: &Key, mut new: Option<Entry>, revision: Revision) {
         let (key, old) = match state.entries.remove_entry(key) {
             Some((key, old)) => (key, Some(old)),
             None => (Arc::new(key.clone()), None),
         };
+        // An object that can no longer be read must not seem to have let go of what it held.
+        if let (Some(old), Some(new)) = (&old, &mut new)
+            && !new.whole
+            && new.uid == old.uid
+        {
+            new.filings.clone_from(&old.filings);
+        }
         if old.as_ref().map(|entry| entry.content) != new.as_ref().map(|entry| entry.content) {
             for filing in old.iter().flat_map(|entry| &entry.filings) {
                 state.filed.remove(&(*filing, key.clone()));
@@ -378,7 +433,7 @@ impl Store {
 impl Feed {
     fn offer(&self, key: &Key, entry: &Entry, revision: Revision) {
         let Some(keys) = self.keys else { return self.queue.add(key, revision) };
-        let object = serde_json::from_slice(&entry.json).unwrap_or_default();
+        let object = serde_json::from_slice(&entry.json.text()).unwrap_or_default();
         for key in std::panic::catch_unwind(|| keys(&object)).unwrap_or_default() {
             self.queue.add(&key, revision);
         }
@@ -386,87 +441,4 @@ impl Feed {
 }
 
 #[cfg(test)]
-mod tests {
-    use serde_json::json;
-
-    use super::*;
-
-    fn kind() -> Kind {
-        Kind::namespaced("v1", "ConfigMap", "configmaps")
-    }
-
-    fn object(uid: &str, revision: u64) -> Value {
-        json!({"metadata": {"namespace": "a", "name": "b", "uid": uid, "resourceVersion": revision.to_string()}})
-    }
-
-    fn synced() -> Store {
-        let store = Store::new(Watch::new(kind()), &[String::new()], Arc::default());
-        store.finish_list("", &kind(), BTreeMap::new(), 1);
-        store
-    }
-
-    fn send(store: &Store, object: &Value, exists: bool) {
-        let raw = object.to_string();
-        store.event(&kind(), &Identity::of(object), exists.then_some(raw.as_bytes()));
-    }
-
-    fn revision(store: &Store) -> Option<Revision> {
-        store.state.lock().entries.get(&Key::new("a", "b")).map(|entry| entry.revision)
-    }
-
-    #[test]
-    fn a_late_watch_never_takes_a_write_back() {
-        let store = synced();
-        store.written(&kind(), &object("second", 5));
-        for (uid, at, exists) in
-            [("first", 2, true), ("first", 3, false), ("second", 4, true), ("second", 5, true)]
-        {
-            send(&store, &object(uid, at), exists);
-            assert_eq!(revision(&store), Some(5));
-        }
-        send(&store, &object("second", 6), false);
-        store.written(&kind(), &object("second", 5));
-        assert_eq!(
-            revision(&store),
-            None,
-            "nor does a late reply take back what the watch has said"
-        );
-    }
-
-    #[test]
-    fn a_removed_object_stays_removed() {
-        let store = synced();
-        store.written(&kind(), &object("first", 2));
-        store.removed(&Key::new("a", "b"), "first", unique());
-        for (at, exists) in [(2, true), (3, true), (4, false)] {
-            send(&store, &object("first", at), exists);
-            assert_eq!(revision(&store), None);
-        }
-        send(&store, &object("second", 5), true);
-        assert_eq!(revision(&store), Some(5));
-        let state = store.state.lock();
-        assert!(state.parts[""].ahead.is_empty() && state.parts[""].buried.is_empty());
-    }
-
-    #[test]
-    fn a_list_keeps_only_the_writes_that_overtook_it() {
-        let store = synced();
-        store.begin_list("");
-        store.written(&kind(), &object("first", 9));
-        store.finish_list("", &kind(), BTreeMap::new(), 8);
-        assert_eq!(revision(&store), Some(9));
-
-        // As after etcd was restored from a backup.
-        store.begin_list("");
-        store.finish_list("", &kind(), BTreeMap::new(), 3);
-        assert_eq!(revision(&store), None);
-    }
-
-    #[test]
-    fn an_object_too_deep_to_parse_is_still_present() {
-        let store = synced();
-        let raw = format!(r#"{{"spec":{}{}}}"#, "[".repeat(500), "]".repeat(500));
-        store.event(&kind(), &Identity::of(&object("first", 2)), Some(raw.as_bytes()));
-        assert!(!store.state.lock().entries[&Key::new("a", "b")].whole);
-    }
-}
+mod tests;

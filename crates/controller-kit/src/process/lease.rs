@@ -74,6 +74,7 @@ impl Elector {
         let (period, deadline) =
             (options.leader_election_retry_period, options.leader_election_renew_deadline);
         let mut last_error = String::new();
+        let mut has_waited = false;
         let mut until = loop {
             let began = Instant::now();
             let pause = match timeout(deadline, self.claim()).await {
@@ -88,9 +89,14 @@ impl Elector {
                 }
                 _ => period,
             };
+            has_waited = true;
             sleep(pause.mul_f64(1.0 + fastrand::f64() * 0.2)).await;
         };
         tracing::info!("this replica now holds Lease {}", self.key);
+        if has_waited {
+            // No pass may work from a view that is older than the last leader's writes.
+            self.kit.caches.outdate();
+        }
         self.gauge.set(1);
         let mut pause = period;
         let cause = loop {

@@ -111,7 +111,7 @@ impl<A> Process<A> {
         let mut elector = kit.options.elects().then(|| Elector::new(&kit, &self.lease));
         let lead = async {
             let Some(elector) = &mut elector else { return std::future::pending().await };
-            // A replica that cannot read its caches must not keep the Lease from one that can.
+            // A replica whose caches are still filling must not keep the Lease from one that can work.
             kit.caches.warmed().await;
             elector.lead().await
         };

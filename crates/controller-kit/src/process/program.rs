@@ -14,9 +14,7 @@ use super::{Options, Process};
 /// A controller before its command line is read.
 #[must_use]
 pub struct Program {
-    name: String,
-    about: String,
-    install: fn() -> Install,
+    install: Install,
     crds: fn() -> Vec<CustomResourceDefinition>,
     manager: Option<&'static str>,
     reporter: Option<&'static str>,
@@ -33,11 +31,8 @@ impl Program {
     /// `install` describes the controller. The kit adds its flags, and the rights that the kit itself needs: Events,
     /// reading CRDs, and the Lease.
     pub fn new(install: fn() -> Install) -> Self {
-        let Install { name, about, .. } = install();
         Self {
-            name,
-            about,
-            install,
+            install: install(),
             crds: Vec::new,
             manager: None,
             reporter: None,
@@ -89,14 +84,15 @@ impl Program {
             self.refuse(&clap::Error::raw(ErrorKind::ValueValidation, problem));
         }
         let args = A::from_arg_matches(&matches).unwrap_or_else(|error| self.refuse(&error));
-        let Install { lease, namespace, .. } = (self.install)();
-        let or_name = |given: Option<&str>| given.unwrap_or(&self.name).to_owned();
+        let Install { name, lease, namespace, .. } = self.install;
+        let or_name = |given: Option<&str>| given.unwrap_or(&name).to_owned();
         let (manager, reporter) = (or_name(self.manager), or_name(self.reporter));
-        Process { args, options, lease, name: self.name, namespace, manager, reporter, matches }
+        Process { args, options, lease, name, namespace, manager, reporter, matches }
     }
 
     fn command<A: Args>(&self) -> Command {
-        let command = Options::augment_args(A::augment_args(Command::new(self.name.clone())));
+        let command =
+            Options::augment_args(A::augment_args(Command::new(self.install.name.clone())));
         let command = command.mut_args(|mut arg| {
             let Some(long) = arg.get_long().map(str::to_owned) else { return arg };
             if let Some((_, value)) = self.defaults.iter().find(|(flag, _)| *flag == long) {
@@ -121,7 +117,7 @@ impl Program {
             arg.hide_env_values(true)
         });
         command
-            .about(self.about.clone())
+            .about(self.install.about.clone())
             .long_about(None)
             .version(format!("{} ({})", crate::VERSION, crate::COMMIT))
             .args_override_self(true)
@@ -153,14 +149,14 @@ impl Program {
         let _ = writeln!(
             std::io::stderr(),
             "{}: {}",
-            self.name,
+            self.install.name,
             parts.join("; ").trim_start_matches("error: ")
         );
         std::process::exit(2)
     }
 
     fn describe(&self, command: &Command) -> Install {
-        let mut install = (self.install)();
+        let mut install = self.install.clone();
         install.crds.extend((self.crds)());
         install.cluster_rules.push(rule(
             "apiextensions.k8s.io",

@@ -1,6 +1,7 @@
 //! The loop: concurrency, deadlines, panic capture, backoff and resync around a controller's own code.
 
 use std::panic::AssertUnwindSafe;
+use std::pin::pin;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
@@ -21,6 +22,10 @@ use crate::failure::{Class, Failure};
 use crate::kit::Kit;
 use crate::metrics::{Counted, labels};
 use crate::object::Key;
+
+/// A key that sums up N objects runs throughout the time that N objects take, so its cost would grow with N squared.
+/// It rests this many times as long as it computed, which holds it to a fixed share of the process.
+const REST_PER_WORK: u32 = 60;
 
 /// What follows a pass that succeeded.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,7 +115,7 @@ impl Loop {
     }
 
     /// Gathers the changes that follow a pass for this long, for keys that sum up many objects. After a slow
-    /// pass it waits longer, up to ten times this.
+    /// or costly pass it waits longer, up to 25 times this.
     pub fn coalesce(self, coalesce: Duration) -> Self {
         Self { coalesce, ..self }
     }
@@ -189,6 +194,19 @@ pub(super) async fn guarded<T>(
     Err(Failure::retry("SyncFailed", message))
 }
 
+/// Also gives the time that the work spent computing, as opposed to waiting.
+async fn timed<T>(work: impl Future<Output = T>) -> (T, Duration) {
+    let (mut work, mut busy) = (pin!(work), Duration::ZERO);
+    let result = std::future::poll_fn(|context| {
+        let began = Instant::now();
+        let polled = work.as_mut().poll(context);
+        busy += began.elapsed();
+        polled
+    })
+    .await;
+    (result, busy)
+}
+
 struct Runner {
     settings: Loop,
     kit: Kit,
@@ -218,6 +236,7 @@ impl Runner {
             kit.caches.warmed().await;
             if self.settings.needs_lease {
                 kit.lease.acquired().await;
+                kit.caches.caught_up().await;
             }
             loop {
                 self.queue.readied().await;
@@ -244,7 +263,8 @@ impl Runner {
 
     async fn pass(self: Rc<Self>, pass: Pass, _active: Counted) {
         let started = Instant::now();
-        let result = guarded(&pass, self.settings.deadline, (self.body)(&pass)).await;
+        let (result, busy) =
+            timed(guarded(&pass, self.settings.deadline, (self.body)(&pass))).await;
         let took = started.elapsed();
         self.report(&pass, &result, took);
 
@@ -267,7 +287,8 @@ impl Runner {
         let memory = remember(before, record, result.as_ref().err());
         let delay = self.delay(&result, &memory).map(|delay| delay.min(again));
         let coalesce = self.settings.coalesce;
-        let rest = (took * 4).clamp(coalesce, coalesce * 10);
+        let rest =
+            (took * 4).min(coalesce * 10).max(busy * REST_PER_WORK).clamp(coalesce, coalesce * 25);
         self.queue.finish(work.slot, Sequel { delay, rest, expected, memory });
     }
 

@@ -37,7 +37,8 @@ pub trait Reconciler: 'static {
         status: &mut StatusOf<Self::Status>,
     ) -> Result<Done, Failure>;
 
-    /// Undoes the work for an object that is being deleted and still has the finalizer.
+    /// Undoes the work for an object that is being deleted and still has the finalizer. By then caches show every
+    /// object that was created with it as an owner, even if the reply was lost.
     async fn cleanup(
         &self,
         _pass: &Pass,
@@ -112,7 +113,11 @@ async fn serve<R: Reconciler>(
         }
         match (R::FINALIZER, deleted) {
             (Some(finalizer), true) => {
+                let uid = meta.uid.as_deref().unwrap_or_default();
+                pass.be_sure_of_children(uid)?;
                 reconciler.cleanup(pass, &object, &mut status).await?;
+                // Another loop may have been creating a child all the while.
+                pass.be_sure_of_children(uid)?;
                 pass.write(Write::remove_finalizer(&kind, status.metadata(), finalizer)).await?;
                 return Ok(None);
             }

@@ -1,5 +1,6 @@
 //! The description of one write. [`Pass::write`](crate::Pass::write) is the only way to send one.
 
+mod doubt;
 pub mod drift;
 pub mod secret;
 mod send;
@@ -9,6 +10,7 @@ use http::{Method, Request, header};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde_json::{Value, json};
 
+pub(crate) use self::doubt::Doubts;
 pub use self::send::Applied;
 use crate::api::{Api, Cause};
 use crate::object::{Key, Kind, escape};
@@ -104,6 +106,12 @@ impl Write {
     /// gone already, and fails as [stale](crate::ApiError::is_stale) if another has its name.
     pub fn delete(kind: &Kind, key: &Key, uid: &str) -> Self {
         Self::new(kind, key.clone(), Verb::Delete, Value::Null).uid(uid)
+    }
+
+    /// [`delete`](Self::delete), if the object is as `meta` shows it.
+    pub fn delete_unchanged(kind: &Kind, meta: &ObjectMeta) -> Self {
+        let write = Self::delete(kind, &Key::of(meta), meta.uid.as_deref().unwrap_or_default());
+        Self { revision: meta.resource_version.clone(), ..write }
     }
 
     /// Adds a finalizer, if the object is as `meta` shows it.

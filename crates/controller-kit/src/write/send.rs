@@ -43,13 +43,17 @@ impl Pass {
             .send(&write)
             .await
             .map_err(|cause| secret::scrubbed(cause, &write).during(write.action()));
+        let is_stored_here = write.api.is_none() && !write.dry_run;
+        if let (true, Err(error)) = (is_stored_here, &reply) {
+            self.note_failure(&write, error);
+        }
         let is_delete = write.verb == Verb::Delete;
         let object = match reply {
             Ok(object) if is_delete && is_gone(&object, true) => Value::Null,
             Err(error) if is_delete && error.is_absent() => Value::Null,
             reply => reply?,
         };
-        if write.api.is_none() && !write.dry_run {
+        if is_stored_here {
             self.observe(&write, &object);
         }
         Ok(object)

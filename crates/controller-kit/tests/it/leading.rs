@@ -78,3 +78,23 @@ fn each_shard_has_its_own_lease_and_objects() {
     assert!(left.writes().is_empty(), "{left}");
     assert_eq!(plane.list_in("Lease", "default").len(), 2);
 }
+
+#[test]
+fn a_new_leader_does_not_work_from_a_watch_that_lags() {
+    let plane = PLANES.lease();
+    greet(&plane, "default/a", "one");
+    let leader = elected(&plane).start();
+    plane.wait_ready("Greeting", "default/a");
+    let proxy = Proxy::start(&plane);
+    let standby = elected(&plane).through(&proxy).start();
+    until("the standby to have seen the Lease", || standby.requests().iter().any(|r| r.is_lease()));
+    proxy.hold_watches("greetings.example.flotilla.dev");
+    greet(&plane, "default/a", "two");
+    wait_text(&plane, "default/a", "two");
+    leader.settle();
+
+    leader.terminate();
+    wait_leads(&standby);
+    standby.settle();
+    assert_eq!(plane.object("ConfigMap", "default/a")["data"]["text"], "two");
+}

@@ -1,6 +1,6 @@
 //! Converging, staying quiet, and carrying on past what is wrong.
 
-use flotilla_test_kit::{Fault, Proxy, condition, until};
+use flotilla_test_kit::{Call, Fault, Proxy, condition, until};
 use serde_json::json;
 
 use crate::{INSTALL, PLANES, grant, greet, sixth, wait_text};
@@ -172,4 +172,38 @@ fn roles_serve_for_watched_namespaces_and_a_missing_right_is_named() {
     plane.wait_ready("Greeting", "two/a");
     controller.wait_ready();
     assert_eq!(plane.get("ConfigMap", "other/a"), None);
+}
+
+#[test]
+fn a_role_that_may_list_but_not_watch_is_named_and_does_not_poll() {
+    let plane = PLANES.lease();
+    let proxy = Proxy::start(&plane);
+    let is_of_maps = |call: &Call| call.resource() == "configmaps";
+    proxy.rule(move |call| (call.is_watch() && is_of_maps(call)).then_some(Fault::Refuse(403)));
+    let controller = sixth(&plane).through(&proxy).spawn();
+    greet(&plane, "default/a", "one");
+    plane.wait_reason("Greeting", "default/a", "Ready", "Forbidden");
+    let lists = || {
+        let calls = proxy.calls().into_iter();
+        calls.filter(|call| is_of_maps(call) && call.method == "GET" && !call.is_watch()).count()
+    };
+    let (listed, struck) = (lists(), proxy.struck());
+    until("two more tries to watch", || proxy.struck() >= struck + 2);
+    assert_eq!(lists(), listed);
+
+    proxy.heal();
+    controller.wait_ready();
+    plane.wait_ready("Greeting", "default/a");
+}
+
+#[test]
+fn an_object_whose_creation_was_not_answered_is_known_before_the_watch_tells() {
+    let plane = PLANES.lease();
+    let proxy = Proxy::start(&plane);
+    let _controller = sixth(&plane).through(&proxy).start();
+    proxy.hold_watches("configmaps");
+    proxy.strike_write(1, Fault::LoseReply);
+    greet(&plane, "default/a", "one");
+    plane.wait_ready("Greeting", "default/a");
+    assert_eq!(proxy.struck(), 1);
 }

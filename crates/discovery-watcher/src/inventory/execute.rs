@@ -165,9 +165,9 @@ impl<'a> Writer<'a> {
                         &mut counts.updated
                     })
                 }
-                Change::Delete => (Write::delete(&kind, &key, "").if_unchanged(&meta), |counts| {
-                    &mut counts.deleted
-                }),
+                Change::Delete => {
+                    (Write::delete_unchanged(&kind, &meta), |counts| &mut counts.deleted)
+                }
             };
             tries += 1;
             match self.pass.write(write).await {

@@ -146,7 +146,7 @@ async fn kind(pass: &Pass, reference: Reference<'_>) -> Result<Kind, Problem> {
 }
 
 async fn filled<K>(pass: &Pass, cache: Cache<K>) -> Cache<K> {
-    let _ = pass.patiently(tokio::time::timeout(FIRST_LIST, cache.settled())).await;
+    pass.await_cache(&cache, FIRST_LIST).await;
     cache
 }
 

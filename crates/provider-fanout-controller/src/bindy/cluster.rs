@@ -136,7 +136,7 @@ impl Clusters {
         if is_shared
             && !self.0.deployments.heads.any(pass, Select::Index(MOUNTS, &key.to_string()))?
         {
-            pass.write(Write::delete(&maps.kind, &key, "").if_unchanged(&metadata)).await?;
+            pass.write(Write::delete_unchanged(&maps.kind, &metadata)).await?;
         }
         Ok(())
     }

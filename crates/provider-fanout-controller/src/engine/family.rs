@@ -226,7 +226,7 @@ impl Family<'_> {
         let is_ours =
             owners.any(|owner| owner.controller == Some(true) && owner.uid == self.owner.uid);
         if is_ours && metadata.deletion_timestamp.is_none() {
-            self.send(Write::delete(&shelf.kind, &key, ""), &metadata).await?;
+            self.send(Write::delete_unchanged(&shelf.kind, &metadata), &metadata).await?;
         }
         Ok(())
     }

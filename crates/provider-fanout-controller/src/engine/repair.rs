@@ -27,7 +27,7 @@ impl Family<'_> {
         let (key, meta, causes) = (Key::of_json(wanted), metadata_of(live), causes(&error));
         if causes.iter().any(|(_, message)| IMMUTABLE.iter().any(|words| message.contains(words))) {
             self.check_replacement(shelf, wanted).await?;
-            if !self.send(Write::delete(&shelf.kind, &key, ""), &meta).await?.is_null() {
+            if !self.send(Write::delete_unchanged(&shelf.kind, &meta), &meta).await?.is_null() {
                 return Err(still_there(shelf, &key));
             }
             let note = format!(

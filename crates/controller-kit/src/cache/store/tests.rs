@@ -1,0 +1,101 @@
+use std::time::Duration;
+
+use prometheus_client::metrics::gauge::Gauge;
+use serde_json::json;
+
+use super::*;
+use crate::work::queue::Sequel;
+
+fn kind() -> Kind {
+    Kind::namespaced("v1", "ConfigMap", "configmaps")
+}
+
+fn object(uid: &str, revision: u64) -> Value {
+    json!({"metadata": {"namespace": "a", "name": "b", "uid": uid, "resourceVersion": revision.to_string()}})
+}
+
+fn synced() -> Store {
+    let store = Store::new(Watch::new(kind()), &[String::new()], Arc::default());
+    store.finish_list("", &kind(), BTreeMap::new(), 1);
+    store
+}
+
+fn send(store: &Store, object: &Value, exists: bool) {
+    let raw = object.to_string();
+    store.event(&kind(), &Identity::of(object), exists.then_some(raw.as_bytes()));
+}
+
+fn revision(store: &Store) -> Option<Revision> {
+    store.state.lock().entries.get(&Key::new("a", "b")).map(|entry| entry.revision)
+}
+
+#[test]
+fn a_late_watch_never_takes_a_write_back() {
+    let store = synced();
+    store.written(&kind(), &object("second", 5));
+    for (uid, at, exists) in
+        [("first", 2, true), ("first", 3, false), ("second", 4, true), ("second", 5, true)]
+    {
+        send(&store, &object(uid, at), exists);
+        assert_eq!(revision(&store), Some(5));
+    }
+    send(&store, &object("second", 6), false);
+    store.written(&kind(), &object("second", 5));
+    assert_eq!(revision(&store), None, "nor does a late reply take back what the watch has said");
+}
+
+#[test]
+fn a_removed_object_stays_removed() {
+    let store = synced();
+    store.written(&kind(), &object("first", 2));
+    store.removed(&Key::new("a", "b"), "first", unique());
+    for (at, exists) in [(2, true), (3, true), (4, false)] {
+        send(&store, &object("first", at), exists);
+        assert_eq!(revision(&store), None);
+    }
+    send(&store, &object("second", 5), true);
+    assert_eq!(revision(&store), Some(5));
+    let state = store.state.lock();
+    assert!(state.parts[""].ahead.is_empty() && state.parts[""].buried.is_empty());
+}
+
+#[test]
+fn a_list_keeps_only_the_writes_that_overtook_it() {
+    let store = synced();
+    store.begin_list("");
+    store.written(&kind(), &object("first", 9));
+    store.finish_list("", &kind(), BTreeMap::new(), 8);
+    assert_eq!(revision(&store), Some(9));
+
+    // As after etcd was restored from a backup.
+    store.begin_list("");
+    store.finish_list("", &kind(), BTreeMap::new(), 3);
+    assert_eq!(revision(&store), None);
+}
+
+#[test]
+fn an_object_too_deep_to_parse_is_still_present() {
+    let store = synced();
+    let raw = format!(r#"{{"spec":{}{}}}"#, "[".repeat(500), "]".repeat(500));
+    store.event(&kind(), &Identity::of(&object("first", 2)), Some(raw.as_bytes()));
+    assert!(!store.state.lock().entries[&Key::new("a", "b")].whole);
+}
+
+#[test]
+fn a_list_wakes_the_readers_of_a_write_that_the_watch_never_confirmed() {
+    let (store, queue) = (synced(), Arc::new(Queue::new(Gauge::default())));
+    store.feed(Feed { queue: queue.clone(), keys: None });
+    // The reply may hold somebody else's change too, which the pass takes for its own.
+    store.written(&kind(), &object("first", 9));
+    let idle = Sequel {
+        delay: Some(Duration::from_secs(3600)),
+        rest: Duration::ZERO,
+        expected: [9].into(),
+        memory: Default::default(),
+    };
+    queue.finish(queue.take().unwrap().slot, idle);
+    assert!(queue.take().is_none());
+
+    store.begin_list("");
+    assert!(queue.take().is_some());
+}
