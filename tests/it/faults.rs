@@ -4,7 +4,7 @@ use flotilla_test_kit::binary;
 use flotilla_test_kit::chaos::Suite;
 use flotilla_test_kit::scenarios;
 
-const TRIALS: usize = 9;
+const TRIALS: usize = 10;
 const DRAW: u64 = 1;
 
 fn survives(name: &str) {

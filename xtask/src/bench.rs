@@ -18,13 +18,16 @@ pub struct Args {
     /// How many primary objects there are [default: the controller's own workload].
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..))]
     size: Option<u32>,
+    /// Converge this many times, and give the median and the range of the times.
+    #[arg(long, value_name = "COUNT", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..))]
+    runs: u8,
     /// An upstream binary that you have built, to run the same workload after ours.
     #[arg(long, value_name = "PATH", requires = "name")]
     peer_bin: Option<PathBuf>,
     /// Also run the workload as three shards.
     #[arg(long)]
     shards: bool,
-    /// Leave out the floor, which takes two more runs.
+    /// Leave out the floor, which takes longer than the rest.
     #[arg(long)]
     no_floor: bool,
     /// Use debug builds, to try a workload out. The times then mean nothing.
@@ -56,6 +59,7 @@ pub fn run(args: Args) -> Result<()> {
         let plan = Plan {
             program: binaries.join(scenario.name),
             size,
+            runs: args.runs.into(),
             floor: !args.no_floor,
             shards: args.shards,
             peer: peer.clone(),

@@ -8,6 +8,7 @@ use axum::body::Body;
 use axum::extract::{Request, State};
 use axum::response::{IntoResponse, Response};
 use bytes::Bytes;
+use futures::future::BoxFuture;
 use futures::stream;
 use http::{HeaderMap, Method, StatusCode, header};
 use parking_lot::Mutex;
@@ -145,6 +146,14 @@ impl Proxy {
     /// Every call so far, in order.
     pub fn calls(&self) -> Vec<Call> {
         self.shared.calls.lock().clone()
+    }
+
+    /// Sends a call to the API server behind it, and tells whether that accepted it.
+    pub(crate) fn resend(&self, call: Call) -> BoxFuture<'static, bool> {
+        let shared = self.shared.clone();
+        Box::pin(async move {
+            shared.http.resend(&shared.upstream, &call).await.is_ok_and(|reply| reply.status < 300)
+        })
     }
 
     /// From now on `rule` decides what happens to each call, in place of any earlier rule.

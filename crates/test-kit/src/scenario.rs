@@ -5,7 +5,7 @@
 
 use serde_json::Value;
 
-use crate::{ControlPlane, Controller, Launch};
+use crate::{ControlPlane, Controller, Launch, Proxy};
 
 /// One controller's part in everything that is shared.
 pub struct Scenario {
@@ -96,6 +96,11 @@ pub trait Workload: Configure {
     /// Adds what the upstream binary needs to run this workload, such as the address of a stand-in.
     fn configure_peer<'a>(&self, launch: Launch<'a>) -> Launch<'a> {
         launch
+    }
+
+    /// Leads the controller's calls to a second API server, if it has one, through a proxy until the next rewind.
+    fn record_remote(&mut self, _plane: &ControlPlane) -> Option<Proxy> {
+        None
     }
 
     /// Puts stand-ins back as `populate` left them; the control plane has been rewound to that point.

@@ -9,12 +9,15 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
+use self::floor::Recording;
 use crate::scenario::{SHARD_LABEL, Scenario, Workload};
-use crate::{Call, ControlPlane, Controller, Launch, Proxy, Request, Requests, eventually_within};
+use crate::{ControlPlane, Controller, Launch, Proxy, Request, Requests, eventually_within};
 
 /// The default of `--concurrency`.
 const CONCURRENCY: usize = 16;
 const CHANGES: usize = 100;
+/// No change is begun after this long.
+const CHANGING: Duration = Duration::from_secs(30);
 const IDLING: Duration = Duration::from_secs(5);
 const LIMIT: Duration = Duration::from_secs(3600);
 
@@ -24,7 +27,9 @@ pub struct Plan {
     pub program: PathBuf,
     /// How many primary objects there are.
     pub size: usize,
-    /// Whether to measure the floor, which takes two more runs.
+    /// How often to converge. Times are the median of these runs.
+    pub runs: usize,
+    /// Whether to measure the floor, before each run.
     pub floor: bool,
     /// Whether to run three shards too.
     pub shards: bool,
@@ -45,6 +50,42 @@ fn mebibytes(bytes: u64) -> String {
     format!("{:.1} MiB", bytes as f64 / f64::from(1 << 20))
 }
 
+/// The median, and the range if there is one.
+fn spread(mut values: Vec<f64>, unit: &str) -> String {
+    values.sort_by(f64::total_cmp);
+    let median = (values[(values.len() - 1) / 2] + values[values.len() / 2]) / 2.0;
+    match values[..] {
+        [least, .., most] => format!("{median:.2} {unit} ({least:.2} to {most:.2})"),
+        _ => format!("{median:.2} {unit}"),
+    }
+}
+
+/// The seconds of one run.
+struct Lap {
+    /// Until the last write but for Events was answered.
+    converged: f64,
+    /// Until the last write was answered.
+    done: f64,
+    cpu: f64,
+    /// With the number of writes that were refused.
+    floor: Option<(f64, usize)>,
+}
+
+fn say_times(laps: &[Lap]) {
+    let of_laps = |figure: fn(&Lap) -> Option<f64>| laps.iter().filter_map(figure).collect();
+    say("time to converge", spread(of_laps(|lap| Some(lap.converged)), "s"));
+    say("  with every Event sent", spread(of_laps(|lap| Some(lap.done)), "s"));
+    if let Some(refused) = laps.iter().filter_map(|lap| Some(lap.floor?.1)).max() {
+        let floor = spread(of_laps(|lap| Some(lap.floor?.0)), "s");
+        say("floor", format_args!("{floor}, {refused} writes refused"));
+        say(
+            "  ours, with every Event",
+            spread(of_laps(|lap| Some(lap.done / lap.floor?.0)), "times"),
+        );
+    }
+    say("CPU", spread(of_laps(|lap| Some(lap.cpu)), "s"));
+}
+
 /// Runs one controller's benchmark and prints its figures.
 pub fn run(scenario: &Scenario, plan: &Plan) {
     println!("{}, size {}", scenario.name, plan.size);
@@ -56,16 +97,24 @@ pub fn run(scenario: &Scenario, plan: &Plan) {
     say("memory with no objects", mebibytes(empty.process().usage().resident));
     drop(empty);
     bench.workload.populate(&bench.plane, plan.size);
-    if plan.floor || plan.shards || plan.peer.is_some() {
+    if plan.floor || plan.runs > 1 || plan.shards || plan.peer.is_some() {
         bench.plane.snapshot();
     }
 
-    // Recording comes first, so that both timed runs meet an API server that has done this work before.
-    let recorded = plan.floor.then(|| bench.record(&plan.program));
-    let (converged, writes) = bench.ours(plan);
-    if let Some(calls) = recorded {
-        bench.floor(calls, converged);
-    }
+    // Recording comes first, so that the timed runs meet an API server that has done this work before.
+    let recording = plan.floor.then(|| bench.record(&plan.program));
+    let mut laps = Vec::new();
+    let controller = loop {
+        let (lap, controller) = bench.lap(&plan.program, recording.as_ref());
+        laps.push(lap);
+        if laps.len() >= plan.runs {
+            break controller;
+        }
+        drop(controller);
+        bench.rewind();
+    };
+    say_times(&laps);
+    let writes = bench.carry_on(controller, plan.size);
     if plan.shards {
         bench.shards(&plan.program, writes);
     }
@@ -99,38 +148,42 @@ impl Bench {
         });
     }
 
-    /// Returns the time until the last write was answered, and the number of writes.
-    fn ours(&mut self, plan: &Plan) -> (Duration, usize) {
-        let launch = self.launch(&plan.program);
+    fn lap(&mut self, program: &Path, recording: Option<&Recording>) -> (Lap, Controller) {
+        let floor = recording.map(|recording| {
+            let (floor, refused) = recording.replay(CONCURRENCY);
+            self.rewind();
+            (floor.as_secs_f64(), refused)
+        });
+        let launch = self.launch(program);
         let began = Timestamp::now();
         let controllers = [launch.spawn()];
         self.converge(&controllers);
-        let [mut controller] = controllers;
-        let requests = controller.requests();
-        let done = last_answer(&requests.writes(), began);
-        say(
-            "time to converge",
-            format_args!(
-                "{:.2?}",
-                last_answer(&requests.writes().only(|write| write.resource != "events"), began)
-            ),
-        );
-        say("  with every Event sent", format_args!("{done:.2?}"));
-        costs(&controller, &requests);
-        say(
-            "requests for each object",
-            format_args!("{:.2}", requests.len() as f64 / plan.size as f64),
-        );
+        let [controller] = controllers;
+        let writes = controller.requests().writes();
+        let lap = Lap {
+            done: last_answer(&writes, began),
+            converged: last_answer(&writes.only(|write| write.resource != "events"), began),
+            cpu: controller.process().usage().cpu.as_secs_f64(),
+            floor,
+        };
+        (lap, controller)
+    }
 
-        let mut delays: Vec<Duration> = (0..CHANGES).map(|round| self.change(round)).collect();
+    /// Measures the rest on a controller that has just converged. Returns how many writes that took it.
+    fn carry_on(&mut self, mut controller: Controller, size: usize) -> usize {
+        let requests = controller.requests();
+        costs(&controller, &requests);
+        say("requests for each object", format_args!("{:.2}", requests.len() as f64 / size as f64));
+
+        let began = Instant::now();
+        let rounds = (0..CHANGES).take_while(|_| began.elapsed() < CHANGING);
+        let mut delays: Vec<Duration> = rounds.map(|round| self.change(round)).collect();
         delays.sort();
+        let percentile = |nth: usize| delays[(delays.len() * nth).div_ceil(100) - 1];
+        let (median, worst, count) = (percentile(50), percentile(99), delays.len());
         say(
             "change to effect",
-            format_args!(
-                "median {:.1?}, 99th percentile {:.1?}",
-                delays[CHANGES / 2],
-                delays[CHANGES * 99 / 100 - 1]
-            ),
+            format_args!("median {median:.1?}, 99th percentile {worst:.1?}, of {count}"),
         );
         for (label, value) in self.workload.extras(&self.plane, &controller) {
             say(&label, value);
@@ -155,36 +208,24 @@ impl Bench {
             "restart",
             format_args!("{all} requests, {written} writes, {:.2?} CPU, {peak}", usage.cpu),
         );
-        (done, requests.writes().len())
+        requests.writes().len()
     }
 
     fn change(&mut self, round: usize) -> Duration {
         let began = Instant::now();
         let shows = self.workload.change(&self.plane, round);
         while !shows() {
-            assert!(began.elapsed() < crate::patience(), "change {round} had no effect");
+            assert!(began.elapsed() < crate::patience() * 2, "change {round} had no effect");
             std::thread::sleep(Duration::from_millis(1));
         }
         began.elapsed()
     }
 
-    fn record(&mut self, program: &Path) -> Vec<Call> {
-        let proxy = Proxy::start(&self.plane);
-        self.converge(&[self.launch(program).through(&proxy).spawn()]);
+    fn record(&mut self, program: &Path) -> Recording {
+        let (own, remote) = (Proxy::start(&self.plane), self.workload.record_remote(&self.plane));
+        self.converge(&[self.launch(program).through(&own).spawn()]);
         self.rewind();
-        proxy.calls()
-    }
-
-    fn floor(&mut self, calls: Vec<Call>, ours: Duration) {
-        self.rewind();
-        let (floor, refused) = floor::replay(&self.plane, calls, CONCURRENCY);
-        say(
-            "floor",
-            format_args!(
-                "{floor:.2?} ({refused} refused); ours is {:.2} times that",
-                ours.as_secs_f64() / floor.as_secs_f64()
-            ),
-        );
+        Recording { own, remote }
     }
 
     fn shards(&mut self, program: &Path, alone: usize) {
@@ -233,22 +274,28 @@ impl Bench {
         let launch = self.plane.controller(program).admin().without_ports();
         let began = Instant::now();
         let peer = self.workload.configure_peer(launch).spawn();
+        let (mut asked, mut looking) = (began, Duration::ZERO);
         eventually_within(LIMIT, "the peer to converge", || {
             peer.process().assert_running();
-            std::thread::sleep(Duration::from_millis(250));
-            self.workload.converged(&self.plane)
+            // Looking must take little from the peer.
+            std::thread::sleep(Duration::from_millis(250).max(looking * 5));
+            asked = Instant::now();
+            let outcome = self.workload.converged(&self.plane);
+            looking = asked.elapsed();
+            outcome
         });
-        say("time to converge", format_args!("{:.2?}", began.elapsed()));
+        say("time to converge", format_args!("{:.2} s", (asked - began).as_secs_f64()));
+        say("CPU", format_args!("{:.2} s", peer.process().usage().cpu.as_secs_f64()));
         costs(&peer, &peer.requests());
     }
 }
 
-fn last_answer(requests: &[Request], since: Timestamp) -> Duration {
+fn last_answer(requests: &[Request], since: Timestamp) -> f64 {
     requests
         .iter()
         .filter_map(|request| request.answered)
         .max()
-        .map_or(Duration::ZERO, |last| last.duration_since(since).unsigned_abs())
+        .map_or(0.0, |last| last.duration_since(since).as_secs_f64())
 }
 
 fn costs(controller: &Controller, requests: &Requests) {
@@ -256,6 +303,5 @@ fn costs(controller: &Controller, requests: &Requests) {
     let verbs: Vec<String> =
         requests.by_verb().iter().map(|(verb, count)| format!("{count} {verb}")).collect();
     say("requests", format_args!("{} ({})", requests.len(), verbs.join(", ")));
-    say("CPU", format_args!("{:.2?}", usage.cpu));
     say("peak memory", mebibytes(usage.peak_resident));
 }

@@ -39,6 +39,7 @@ impl Suite {
                 });
             }
             Trial::Partition { write } => self.partition(run, write),
+            Trial::Unconfirmed { resource } => self.unconfirmed(run, named(resource)),
             Trial::Walk { seed } => self.walk(run, &mut fastrand::Rng::with_seed(seed)),
         }
     }
@@ -142,6 +143,20 @@ impl Suite {
         run.pause();
         run.proxy.expire_watches();
         run.conclude(&self.states[&Step::Set(1)]);
+    }
+
+    fn unconfirmed(&self, run: &mut Run, resource: &str) {
+        run.proxy.hold_watches(resource);
+        let resource = resource.to_owned();
+        run.proxy.rule(move |call| {
+            (call.is_work() && call.resource() == resource).then_some(Fault::LoseReply)
+        });
+        for step in [Step::Set(0), Step::Remove] {
+            run.take(step);
+            run.pause();
+        }
+        run.proxy.heal();
+        run.conclude(&self.states[&Step::Remove]);
     }
 
     fn unreadable(&self, run: &mut Run, resource: &str, code: u16) {

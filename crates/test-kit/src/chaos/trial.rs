@@ -37,6 +37,8 @@ pub(super) enum Trial {
     Outage { write: usize },
     /// The leader of two replicas is cut off after a write.
     Partition { write: usize },
+    /// While one resource's watch lags, every write to it loses its reply, and the primaries come and go.
+    Unconfirmed { resource: usize },
     /// Random steps, with random faults.
     Walk { seed: u64 },
 }
@@ -54,6 +56,7 @@ impl Trial {
             6 => Self::Unreadable { resource: place, code: READ_CODES[variant % READ_CODES.len()] },
             7 => Self::Outage { write: place },
             8 => Self::Partition { write: place },
+            10 => Self::Unconfirmed { resource: place },
             _ => Self::Walk { seed },
         }
     }
@@ -79,6 +82,7 @@ impl Trial {
             family(6, &resources, READ_CODES.len()),
             family(7, &some, 1),
             family(8, &some, 1),
+            family(10, &resources, 1),
         ]
     }
 

@@ -50,6 +50,22 @@ impl ControlPlane {
             listens: true,
         }
     }
+
+    /// Makes a ServiceAccount that may do everything, and returns its `namespace/name`.
+    pub(crate) fn admin_account(&self) -> &'static str {
+        let (namespace, name) = ADMIN_ACCOUNT.split_once('/').unwrap_or_default();
+        self.apply(json!([
+            {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": namespace, "name": name}},
+            {
+                "apiVersion": "rbac.authorization.k8s.io/v1",
+                "kind": "ClusterRoleBinding",
+                "metadata": {"name": name},
+                "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
+                "subjects": [{"kind": "ServiceAccount", "namespace": namespace, "name": name}],
+            },
+        ]));
+        ADMIN_ACCOUNT
+    }
 }
 
 impl Launch<'_> {
@@ -78,18 +94,8 @@ impl Launch<'_> {
 
     /// Runs it as a cluster administrator, in the namespace `default`.
     pub fn admin(self) -> Self {
-        let (namespace, name) = ADMIN_ACCOUNT.split_once('/').unwrap_or_default();
-        self.plane.apply(json!([
-            {"apiVersion": "v1", "kind": "ServiceAccount", "metadata": {"namespace": namespace, "name": name}},
-            {
-                "apiVersion": "rbac.authorization.k8s.io/v1",
-                "kind": "ClusterRoleBinding",
-                "metadata": {"name": name},
-                "roleRef": {"apiGroup": "rbac.authorization.k8s.io", "kind": "ClusterRole", "name": "cluster-admin"},
-                "subjects": [{"kind": "ServiceAccount", "namespace": namespace, "name": name}],
-            },
-        ]));
-        self.account(ADMIN_ACCOUNT)
+        let account = self.plane.admin_account();
+        self.account(account)
     }
 
     /// Has it reach the API server through a proxy.

@@ -6,16 +6,24 @@ use std::time::Duration;
 use flotilla_api_types::rancher::MARK_LABEL;
 use serde_json::{Value, json};
 
+use crate::plane::kubeconfig;
 use crate::scenario::{Account, Configure, Demo, SHARD_LABEL, Scenario, Story, Workload};
-use crate::stand_ins::rancher::{API_TOKEN, CLUSTER, Call, Rancher, add_cluster, provision};
-use crate::{ControlPlane, Controller, Manifest, condition, id_of, until, workspace};
+use crate::stand_ins::rancher::{
+    API_TOKEN, CLUSTER, Call, Rancher, add_cluster, give_kubeconfig, provision,
+};
+use crate::{ControlPlane, Controller, Manifest, Proxy, condition, id_of, until, workspace};
 
 pub const SCENARIO: Scenario = Scenario {
     name: "rancher-registrar",
     demo: |_| Box::new(Show { rancher: Rancher::start(), workload: ControlPlane::start() }),
     story: |plane| Box::new(Tale::new(plane)),
     workload: |_| {
-        Box::new(Load { rancher: Rancher::start(), workload: ControlPlane::start(), size: 0 })
+        Box::new(Load {
+            rancher: Rancher::start(),
+            workload: ControlPlane::start(),
+            size: 0,
+            earlier: 0,
+        })
     },
     size: 1000,
 };
@@ -235,6 +243,8 @@ struct Load {
     rancher: Rancher,
     workload: ControlPlane,
     size: usize,
+    /// How many calls Rancher had had at the last rewind.
+    earlier: usize,
 }
 
 impl Configure for Load {}
@@ -249,6 +259,8 @@ impl Workload for Load {
         let spec = json!({"syncPeriodSeconds": 10, "allowReimport": true, "copyLabels": ["round"]});
         plane.apply(self.rancher.objects("rancher", spec).to_vec());
         let kubeconfig = self.workload.kubeconfig_with_certificate("workload");
+        self.workload.admin_account();
+        self.workload.snapshot();
         let clusters: Vec<Value> = (0..size)
             .map(|n| json!({"id": format!("default/c{n}"), "shard": (n % 3).to_string()}))
             .collect();
@@ -262,7 +274,20 @@ impl Workload for Load {
         });
     }
 
+    fn record_remote(&mut self, plane: &ControlPlane) -> Option<Proxy> {
+        // A client certificate would end at the proxy.
+        let (proxy, account) = (Proxy::start(&self.workload), self.workload.admin_account());
+        let user = json!({"token": self.workload.token_for(account)});
+        let kubeconfig =
+            kubeconfig(&proxy.url(), self.workload.authority().pem(), &user, "default");
+        let ids: Vec<Value> = (0..self.size).map(|n| format!("default/c{n}").into()).collect();
+        plane.each(&ids, &|id| give_kubeconfig(plane, text(id), &kubeconfig));
+        Some(proxy)
+    }
+
     fn rewind(&mut self) {
+        self.workload.rewind();
+        self.earlier = self.rancher.calls().len();
         self.rancher.entries().iter().for_each(|entry| self.rancher.remove(&entry.id));
     }
 
@@ -296,7 +321,7 @@ impl Workload for Load {
     }
 
     fn extras(&mut self, _: &ControlPlane, _: &Controller) -> Vec<(String, String)> {
-        let calls = self.rancher.calls();
+        let calls = self.rancher.calls().split_off(self.earlier);
         let registering =
             &calls[..calls.iter().position(|call| *call == Call::Update).unwrap_or(calls.len())];
         let listings = registering.iter().filter(|call| **call == Call::List).count();

@@ -135,9 +135,9 @@ fn answer(state: &mut State, request: &Request) -> Response {
                 state.shows(entry)
                     && request.query.get("name").is_none_or(|name| *name == entry.name)
             };
-            let all =
-                state.entries.values().filter(wanted).map(|entry| entry.to_json(padding)).collect();
-            let page = page(all, request, state.behaviour.page_size);
+            let all = state.entries.values().filter(wanted).collect();
+            let show = |entry: &Entry| entry.to_json(padding);
+            let page = page(all, |entry| &entry.id, show, request, state.behaviour.page_size);
             state.entries_listed += page["data"].as_array().map_or(0, Vec::len);
             reply(200, page)
         }
@@ -165,8 +165,17 @@ fn answer(state: &mut State, request: &Request) -> Response {
                 request.query.get("clusterId").is_none_or(|id| *id == entry.id)
                     && state.shows(entry)
             };
-            let all = state.entries.values().filter(wanted).flat_map(Entry::tokens_json).collect();
-            reply(200, page(all, request, state.behaviour.page_size))
+            let all: Vec<Value> =
+                state.entries.values().filter(wanted).flat_map(Entry::tokens_json).collect();
+            let (all, size) = (all.iter().collect(), state.behaviour.page_size);
+            let page = page(
+                all,
+                |token: &Value| token["id"].as_str().unwrap_or_default(),
+                Value::clone,
+                request,
+                size,
+            );
+            reply(200, page)
         }
         Call::CreateToken => {
             let id = request.body["clusterId"].as_str().unwrap_or_default();
@@ -205,16 +214,22 @@ fn log_in(state: &mut State, request: &Request) -> Response {
 }
 
 /// One page of `all`. A marker is the ID of the page's first item; an unknown one gives the first page.
-fn page(all: Vec<Value>, request: &Request, page_size: usize) -> Value {
+fn page<T>(
+    all: Vec<&T>,
+    id: fn(&T) -> &str,
+    show: impl Fn(&T) -> Value,
+    request: &Request,
+    page_size: usize,
+) -> Value {
     let asked = request.query.get("limit").and_then(|limit| limit.parse().ok());
     let limit = page_size.min(asked.unwrap_or(DEFAULT_LIMIT));
     let marked = request
         .query
         .get("marker")
-        .and_then(|marker| all.iter().position(|item| item["id"] == *marker));
+        .and_then(|marker| all.iter().position(|item| id(item) == marker));
     let (start, total) = (marked.unwrap_or(0), all.len());
     let mut pagination = json!({"limit": limit, "total": total});
-    if let Some(id) = all.get(start + limit).and_then(|next| next["id"].as_str()) {
+    if let Some(id) = all.get(start + limit).map(|next| id(next)) {
         pagination["next"] =
             format!("{PUBLIC_URL}{}?limit={limit}&marker={id}", request.path).into();
     }
@@ -222,7 +237,7 @@ fn page(all: Vec<Value>, request: &Request, page_size: usize) -> Value {
         pagination["partial"] = true.into();
     }
     let mut page = json!({"type": "collection", "pagination": pagination});
-    page["data"] = all.into_iter().skip(start).take(limit).collect();
+    page["data"] = all.into_iter().skip(start).take(limit).map(show).collect();
     page
 }
 
