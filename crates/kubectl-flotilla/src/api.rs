@@ -2,6 +2,9 @@
 
 use std::time::Duration;
 
+use jiff::Timestamp;
+use jiff::fmt::rfc2822::DateTimeParser;
+use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 use serde::de::DeserializeOwned;
@@ -39,6 +42,21 @@ impl Api {
         self.call(self.client.request(request)).await
     }
 
+    /// The time by the API server's `Date` header, rounded down to a second; by the user's clock if it sends none.
+    pub async fn now(&self) -> Result<Timestamp> {
+        let mut request = http::Request::new(Body::empty());
+        *request.uri_mut() = http::Uri::from_static("/version");
+        let ask = async {
+            let (head, body) = self.client.send(request).await?.into_parts();
+            // Reading the body keeps the connection for the next request.
+            body.collect_bytes().await.map(|_| head.headers)
+        };
+        let headers = self.call(ask).await?;
+        let date = headers.get(http::header::DATE);
+        let told = date.and_then(|date| DateTimeParser::new().parse_timestamp(date).ok());
+        Ok(told.unwrap_or_else(Timestamp::now))
+    }
+
     /// Waits for one of the client's calls.
     pub async fn call<T>(&self, call: impl Future<Output = kube::Result<T>>) -> Result<T> {
         let unreachable = |cause| Error::Unreachable { server: self.server.clone(), cause };
@@ -55,6 +73,7 @@ impl Api {
             Ok(Err(kube::Error::Api(status))) => {
                 Err(Error::Refused { code: status.code, message: status.message })
             }
+            Ok(Err(kube::Error::SerdeError(error))) => Err(Error::Garbled(error)),
             Ok(Err(error)) => Err(unreachable(with_causes(&error))),
             Err(_) => Err(unreachable(format!("no answer within {:?}", self.timeout))),
         }

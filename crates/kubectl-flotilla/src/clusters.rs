@@ -1,6 +1,6 @@
 //! How each Cluster API cluster stands with Fleet and with Rancher, or why a controller passes it over.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::{BTreeMap, HashMap, HashSet};
 use std::rc::Rc;
 
 use flotilla_api_types::condition::ConditionStatus::Unknown;
@@ -79,9 +79,10 @@ impl<T> Side<T> {
     }
 }
 
-/// The name of the Cluster API cluster beside it that a Fleet Cluster belongs to.
+/// The `namespace/name` of the Cluster API cluster that a Fleet Cluster belongs to.
 pub fn belongs_to(fleet_cluster: &Object) -> Option<String> {
-    fleet::belongs_to(&serde_json::to_value(fleet_cluster).ok()?).map(str::to_owned)
+    let whole = serde_json::to_value(fleet_cluster).ok()?;
+    Some(format!("{}/{}", fleet_cluster.namespace()?, fleet::belongs_to(&whole)?))
 }
 
 impl Clusters {
@@ -110,6 +111,9 @@ impl Clusters {
     }
 
     pub fn row(&self, cluster: &Object) -> Row {
+        if cluster.unreadable.is_some() {
+            return Row::of(cluster);
+        }
         let unlabelled = Object::default();
         let namespace = cluster
             .namespace()
@@ -129,7 +133,7 @@ impl Clusters {
         let (Side::Read(fleet), Side::Read(rancher)) = (&self.fleet, &self.rancher) else {
             return None;
         };
-        let ranchers_own: Vec<_> =
+        let ranchers_own: HashSet<_> =
             fleet.named.values().filter_map(|it| it.label(RANCHER_ID_LABEL)).collect();
         let through_rancher = |cluster: &Object| {
             let status = |field| rancher.registrations.get(&cluster.path())?.status[field].as_str();
@@ -138,7 +142,7 @@ impl Clusters {
             server
                 .and_then(|name| rancher.servers.get(name))
                 .is_some_and(|it| it.fleet.as_deref() != Some("External"))
-                || status("clusterID").is_some_and(|id| ranchers_own.contains(&id))
+                || status("clusterID").is_some_and(|id| ranchers_own.contains(id))
         };
         let twice = self
             .clusters
@@ -162,9 +166,7 @@ impl Fleet {
             deployments => deployments?.iter().all(|it| it.has("require-config")),
         };
         let all = reader.all(FLEET_CLUSTER, namespace).await?;
-        let owner = |it: &Rc<Object>| {
-            Some((format!("{}/{}", it.namespace()?, belongs_to(it)?), Rc::clone(it)))
-        };
+        let owner = |it: &Rc<Object>| Some((belongs_to(it)?, Rc::clone(it)));
         Ok(Some(Self {
             config,
             needs_config,

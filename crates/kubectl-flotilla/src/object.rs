@@ -7,6 +7,7 @@ use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use serde_json::value::RawValue;
 
 /// A kind, at whichever version the cluster prefers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -41,9 +42,29 @@ pub struct Object {
     pub metadata: ObjectMeta,
     pub spec: Value,
     pub status: Value,
+    /// Why it has only its metadata, if the rest could not be decoded.
+    #[serde(skip)]
+    pub unreadable: Option<String>,
 }
 
 impl Object {
+    /// The API server stores deeper nesting than the 128 levels that are decoded. Such an object keeps its metadata.
+    pub fn decode(raw: &RawValue) -> serde_json::Result<Self> {
+        #[derive(Deserialize)]
+        struct Shallow<'a> {
+            #[serde(borrow)]
+            metadata: BTreeMap<String, &'a RawValue>,
+        }
+
+        serde_json::from_str(raw.get()).or_else(|error| {
+            let Shallow { mut metadata } = serde_json::from_str(raw.get())?;
+            // These are nested as deeply as the fields that they describe.
+            metadata.remove("managedFields");
+            let metadata = serde_json::from_str(&serde_json::to_string(&metadata)?)?;
+            Ok(Self { metadata, unreadable: Some(error.to_string()), ..Self::default() })
+        })
+    }
+
     pub fn kind(&self) -> Kind<'_> {
         Kind::at(&self.api_version, &self.kind)
     }
@@ -87,14 +108,6 @@ impl Object {
 
     pub fn deleted_at(&self) -> Option<jiff::Timestamp> {
         self.metadata.deletion_timestamp.as_ref().map(|time| time.0)
-    }
-
-    pub fn is_owned_by(&self, owner: &Self) -> bool {
-        self.metadata
-            .owner_references
-            .iter()
-            .flatten()
-            .any(|it| Some(&it.uid) == owner.metadata.uid.as_ref())
     }
 
     pub fn condition(&self, type_: &str) -> Option<Condition> {

@@ -42,6 +42,11 @@ impl Workload {
         self.pod.service_account_name.as_deref().unwrap_or("default")
     }
 
+    /// The command that stops it.
+    pub fn scale_down(&self) -> String {
+        format!("kubectl -n {} scale deployment/{} --replicas=0", self.namespace, self.name)
+    }
+
     fn manager(&self) -> Option<&Container> {
         self.pod
             .containers
@@ -101,9 +106,9 @@ pub async fn deployments(reader: &mut Reader, controller: &Controller) -> Result
 
 /// Its leaders, one for each shard.
 pub async fn leaders(reader: &mut Reader, controller: &Controller) -> Result<Vec<Leader>> {
+    let now = reader.time().await?;
     let leases =
         reader.list(Query::new(LEASE, None).fields("metadata.namespace!=kube-node-lease")).await?;
-    let now = Timestamp::now();
     let its = leases.iter().filter(|lease| is_lease_of(&controller.install.lease, lease.name()));
     Ok(its
         .filter_map(|lease| {

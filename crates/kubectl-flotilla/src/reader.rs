@@ -7,10 +7,12 @@ use std::time::Duration;
 use futures::StreamExt;
 use futures::stream::{self, LocalBoxStream, SelectAll};
 use http::StatusCode;
+use jiff::Timestamp;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::{APIGroup, APIResource, ListMeta};
 use kube::api::{ListParams, WatchEvent, WatchParams};
 use kube::core::Request;
 use serde::Deserialize;
+use serde_json::value::RawValue;
 use tokio::time::{Instant, timeout_at};
 
 use crate::api::Api;
@@ -105,16 +107,23 @@ impl Listing {
         (object.metadata.namespace.clone(), object.name().to_owned())
     }
 
-    fn put(&mut self, mut object: Object) {
+    fn put(&mut self, raw: &RawValue) -> Result<()> {
+        let mut object = Object::decode(raw).map_err(Error::Garbled)?;
         object.api_version.clone_from(&self.served.api_version);
         object.kind.clone_from(&self.served.resource.kind);
         object.metadata.managed_fields = None;
         self.objects.insert(Self::key(&object), Rc::new(object));
+        Ok(())
+    }
+
+    fn remove(&mut self, raw: &RawValue) -> Result<()> {
+        self.objects.remove(&Self::key(&Object::decode(raw).map_err(Error::Garbled)?));
+        Ok(())
     }
 }
 
 /// An event of a list's watch, or `None` when that watch has ended.
-type Change = (Query, Option<WatchEvent<Object>>);
+type Change = (Query, Option<WatchEvent<Box<RawValue>>>);
 
 pub struct Reader {
     api: Api,
@@ -123,6 +132,7 @@ pub struct Reader {
     listings: HashMap<Query, Listing>,
     watches: SelectAll<LocalBoxStream<'static, Change>>,
     discovered: Instant,
+    started: Option<Timestamp>,
 }
 
 impl Reader {
@@ -135,6 +145,7 @@ impl Reader {
             listings,
             watches: SelectAll::new(),
             discovered: Instant::now(),
+            started: None,
         }
     }
 
@@ -147,20 +158,40 @@ impl Reader {
         *self = Self::new(self.api.clone());
     }
 
+    /// The API server's time when this was first called. It stands still, as the lists that it is compared with do.
+    pub async fn time(&mut self) -> Result<Timestamp> {
+        match self.started {
+            Some(time) => Ok(time),
+            None => Ok(*self.started.insert(self.api.now().await?)),
+        }
+    }
+
     /// The most preferred version that has the kind.
     pub async fn served(&mut self, kind: Kind<'_>) -> Result<Option<Served>> {
+        self.discover(kind.group, |it| it.kind == kind.name && !it.name.contains('/')).await
+    }
+
+    /// As [`Self::served`], by the plural that roles use.
+    pub async fn served_as(&mut self, group: &str, plural: &str) -> Result<Option<Served>> {
+        self.discover(group, |it| it.name == plural).await
+    }
+
+    async fn discover(
+        &mut self,
+        group: &str,
+        wanted: impl Fn(&APIResource) -> bool,
+    ) -> Result<Option<Served>> {
         let client = self.api.client.clone();
         if self.groups.is_none() {
             self.groups = Some(self.api.call(client.list_api_groups()).await?.groups);
         }
-        let group = self.groups.iter().flatten().filter(|group| group.name == kind.group);
+        let found = self.groups.iter().flatten().filter(|it| it.name == group);
         let versions =
-            group.flat_map(|group| &group.versions).map(|version| version.group_version.clone());
-        let versions: Vec<_> =
-            versions.chain(kind.group.is_empty().then(|| "v1".to_owned())).collect();
+            found.flat_map(|it| &it.versions).map(|version| version.group_version.clone());
+        let versions: Vec<_> = versions.chain(group.is_empty().then(|| "v1".to_owned())).collect();
         for api_version in versions {
             if !self.resources.contains_key(&api_version) {
-                let list = match kind.group {
+                let list = match group {
                     "" => self.api.call(client.list_core_api_resources(&api_version)).await,
                     _ => self.api.call(client.list_api_group_resources(&api_version)).await,
                 };
@@ -170,10 +201,7 @@ impl Reader {
                 };
                 self.resources.insert(api_version.clone(), resources);
             }
-            let mut resources = self.resources[&api_version].iter();
-            if let Some(resource) =
-                resources.find(|it| it.kind == kind.name && !it.name.contains('/'))
-            {
+            if let Some(resource) = self.resources[&api_version].iter().find(|it| wanted(it)) {
                 return Ok(Some(Served { api_version, resource: resource.clone() }));
             }
         }
@@ -213,7 +241,7 @@ impl Reader {
         #[derive(Deserialize)]
         struct Page {
             metadata: ListMeta,
-            items: Option<Vec<Object>>,
+            items: Option<Vec<Box<RawValue>>>,
         }
 
         let request = served.request(query.namespace.as_deref());
@@ -228,7 +256,7 @@ impl Reader {
                 request.list(&params)
             };
             let page: Page = self.api.send(request?).await?;
-            page.items.into_iter().flatten().for_each(|object| listing.put(object));
+            page.items.iter().flatten().try_for_each(|object| listing.put(object))?;
             listing.unwatched = page.metadata.resource_version;
             params.continue_token = page.metadata.continue_.filter(|token| !token.is_empty());
             if params.continue_token.is_none() {
@@ -248,11 +276,9 @@ impl Reader {
         while let Ok(Some((query, event))) = timeout_at(deadline, self.watches.next()).await {
             match (event, self.listings.get_mut(&query)) {
                 (Some(WatchEvent::Added(object) | WatchEvent::Modified(object)), Some(listing)) => {
-                    listing.put(object)
+                    listing.put(&object)?
                 }
-                (Some(WatchEvent::Deleted(object)), Some(listing)) => {
-                    drop(listing.objects.remove(&Listing::key(&object)))
-                }
+                (Some(WatchEvent::Deleted(object)), Some(listing)) => listing.remove(&object)?,
                 // The list is fetched again when it is next read. That waits for the deadline, so that a watch
                 // which is refused cannot make this spin.
                 (None, _) => {
@@ -290,7 +316,8 @@ fn watch(
         request.watch(&params, version)
     }?;
     let client = api.client.clone();
-    let opened = stream::once(async move { client.request_events::<Object>(request).await.ok() });
+    let opened =
+        stream::once(async move { client.request_events::<Box<RawValue>>(request).await.ok() });
     let sound = opened.flat_map(stream::iter).flatten().take_while(|event| {
         std::future::ready(!matches!(event, Err(_) | Ok(WatchEvent::Error(_))))
     });

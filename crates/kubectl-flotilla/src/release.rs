@@ -9,6 +9,7 @@ use kube::core::Request;
 use serde::Serialize;
 use serde::de::IgnoredAny;
 use serde_json::json;
+use serde_json::value::RawValue;
 
 use crate::api::Api;
 use crate::catalog::{CONTROLLERS, Controller, VALIDATING};
@@ -74,17 +75,18 @@ pub async fn run(reader: &mut Reader, namespace: Option<&str>, args: &ReleaseArg
     let controller = controller
         .ok_or_else(|| Error::Declined(format!("no controller is called {}", args.controller)))?;
     refuse_if_running(reader, controller).await?;
-    let leftovers = leftovers(reader, controller, namespace).await?;
+    let mut leftovers = leftovers(reader, controller, namespace).await?;
+    if let Some(objection) = upstreams_claim(reader, controller, &leftovers).await? {
+        leftovers.retain(|leftover| !leftover.is_shared());
+        if leftovers.is_empty() {
+            return Err(Error::Declined(objection));
+        }
+        eprintln!("Warning: {objection}.");
+    }
     list(&leftovers, args)?;
     if leftovers.is_empty() {
         eprintln!("{} left no finalizer and no webhook configuration.", controller.name);
         return Ok(());
-    }
-    for workload in presence::upstream(reader, controller).await? {
-        eprintln!(
-            "Warning: {workload} runs {}, which may rely on these.",
-            controller.upstream.title
-        );
     }
     if args.dry_run {
         return Ok(());
@@ -94,6 +96,9 @@ pub async fn run(reader: &mut Reader, namespace: Option<&str>, args: &ReleaseArg
         // The question may have stood for a long time.
         reader.forget();
         refuse_if_running(reader, controller).await?;
+        if let Some(objection) = upstreams_claim(reader, controller, &leftovers).await? {
+            return Err(Error::Declined(objection));
+        }
     }
 
     let api = reader.api();
@@ -142,6 +147,31 @@ async fn refuse_if_running(reader: &mut Reader, controller: &Controller) -> Resu
     }
 }
 
+/// Why some of the leftovers must stay, if the controller that ours replaces runs and uses their names.
+async fn upstreams_claim(
+    reader: &mut Reader,
+    controller: &Controller,
+    leftovers: &[Leftover],
+) -> Result<Option<String>> {
+    let mut names: Vec<_> = leftovers
+        .iter()
+        .filter(|it| it.is_shared())
+        .map(|it| it.finalizer.unwrap_or("the webhook configuration"))
+        .collect();
+    names.dedup();
+    if names.is_empty() {
+        return Ok(None);
+    }
+    Ok(presence::upstream(reader, controller).await?.first().map(|workload| {
+        format!(
+            "{} runs as {workload}, so what it uses stays: {}. If it is not meant to run, stop it with `{}` and run this again",
+            controller.upstream.title,
+            names.join(", "),
+            workload.scale_down()
+        )
+    }))
+}
+
 fn list(leftovers: &[Leftover], args: &ReleaseArgs) -> Result<()> {
     let listed = leftovers.iter().map(|Leftover { object, finalizer, .. }| Listed {
         api_version: &object.api_version,
@@ -187,6 +217,11 @@ fn confirm(count: usize) -> Result<()> {
 }
 
 impl Leftover {
+    /// Whether upstream uses the same name. Only names in Flotilla's own domain are ours alone.
+    pub fn is_shared(&self) -> bool {
+        !self.finalizer.is_some_and(|finalizer| finalizer.contains("flotilla.dev/"))
+    }
+
     async fn remove(&self, api: &Api) -> Result<()> {
         let request = self.served.request(self.object.namespace());
         let outcome = match self.finalizer {
@@ -222,7 +257,8 @@ impl Leftover {
                 Err(error) if error.is(StatusCode::CONFLICT) => {}
                 outcome => return outcome.map(drop),
             }
-            live = Rc::new(api.send(request.get(name, &GetParams::default())?).await?);
+            let raw: Box<RawValue> = api.send(request.get(name, &GetParams::default())?).await?;
+            live = Rc::new(Object::decode(&raw).map_err(Error::Garbled)?);
         }
         Err(Error::Declined("it keeps changing".to_owned()))
     }

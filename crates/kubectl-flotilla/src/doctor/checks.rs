@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use http::StatusCode;
-use jiff::{SignedDuration, Timestamp};
+use jiff::SignedDuration;
 
 use super::permissions::{self, Account};
 use super::{Check, Outcome};
@@ -219,14 +219,18 @@ impl Examination<'_> {
         }
         for account in accounts {
             let who = format!("ServiceAccount {}/{}", account.namespace, account.name);
-            let lacking = permissions::lacking(self.reader.api(), install, &account).await?;
+            let lacking = permissions::lacking(self.reader, install, &account).await?;
             if lacking.is_empty() {
                 self.pass(Check::Permissions, format!("{who} has every permission that it needs"));
             } else {
-                let remedy = format!(
-                    "restore its roles with `kubectl apply -k deploy/{}`, or with `helm upgrade`",
-                    install.name
-                );
+                let remedy = if account.watched.is_empty() {
+                    format!(
+                        "restore its roles with `kubectl apply -k deploy/{}`, or with `helm upgrade`",
+                        install.name
+                    )
+                } else {
+                    "grant each by a RoleBinding in the namespace named, or by a ClusterRoleBinding where none is".to_owned()
+                };
                 self.fail(
                     Check::Permissions,
                     format!("{who} lacks permission to {}", lacking.join("; ")),
@@ -243,14 +247,10 @@ impl Examination<'_> {
             self.pass(Check::Upstream, format!("{title}, which it replaces, is not running"));
         }
         for workload in std::mem::take(&mut self.upstream) {
-            let remedy = format!(
-                "kubectl -n {} scale deployment/{} --replicas=0",
-                workload.namespace, workload.name
-            );
             self.fail(
                 Check::Upstream,
                 format!("{title}, which it replaces, is still running as {workload}"),
-                remedy,
+                workload.scale_down(),
             );
         }
     }
@@ -314,17 +314,19 @@ impl Examination<'_> {
         if self.controller.finalizers.is_empty() {
             return Ok(());
         }
-        let (leading, now) = (!self.leaders.is_empty(), Timestamp::now());
+        let running =
+            !self.leaders.is_empty() || self.deployments.iter().any(|it| it.ready_replicas > 0);
+        let now = self.reader.time().await?;
         let mut stuck = release::leftovers(self.reader, self.controller, self.namespace).await?;
         stuck.retain(|it| {
-            it.object.deleted_at().is_some_and(|at| !leading || now.duration_since(at) > PATIENCE)
+            it.object.deleted_at().is_some_and(|at| !running || now.duration_since(at) > PATIENCE)
         });
         if stuck.is_empty() {
             self.pass(Check::Finalizers, "no object is stuck on its finalizers");
         }
         for group in stuck.chunk_by(|a, b| a.finalizer == b.finalizer) {
             let objects = named(group.iter().map(|it| it.object.as_ref()));
-            let remedy = if leading {
+            let remedy = if running {
                 "`kubectl flotilla status -A` says what each waits for; a paused one waits until it is resumed".to_owned()
             } else {
                 format!(
@@ -342,12 +344,11 @@ impl Examination<'_> {
         Ok(())
     }
 
-    /// While upstream runs, finalizers and webhooks of these names are its own.
     async fn left_behind(&mut self) -> Result<()> {
-        if !self.upstream.is_empty() {
-            return Ok(());
-        }
-        let leftovers = release::leftovers(self.reader, self.controller, self.namespace).await?;
+        // While upstream runs, the finalizers and webhooks whose names it shares are its own.
+        let mut leftovers =
+            release::leftovers(self.reader, self.controller, self.namespace).await?;
+        leftovers.retain(|it| self.upstream.is_empty() || !it.is_shared());
         for group in leftovers.chunk_by(|a, b| a.finalizer == b.finalizer) {
             let objects = named(group.iter().map(|it| it.object.as_ref()));
             let (check, what) = match group[0].finalizer {

@@ -13,8 +13,11 @@ use kube::core::Request;
 
 use crate::api::Api;
 use crate::error::{Error, Result};
+use crate::reader::Reader;
 
 const AT_ONCE: usize = 8;
+/// No API has this group. Open Cluster Management's webhook reviews rights in it, with no namespace.
+const HUB_REGISTRATION: &str = "register.open-cluster-management.io";
 
 /// A ServiceAccount, and the namespaces that it watches; none means all.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
@@ -25,15 +28,24 @@ pub struct Account {
 }
 
 /// What the account may not do, one entry for each resource, such as `get, list secrets`.
-pub async fn lacking(api: &Api, install: &Install, account: &Account) -> Result<Vec<String>> {
+pub async fn lacking(
+    reader: &mut Reader,
+    install: &Install,
+    account: &Account,
+) -> Result<Vec<String>> {
     let mut wanted = attributes(&install.namespace_rules, Some(&account.namespace));
-    if account.watched.is_empty() {
-        wanted.extend(attributes(&install.cluster_rules, None));
-    }
-    for namespace in &account.watched {
-        wanted.extend(attributes(&install.cluster_rules, Some(namespace)));
+    for request in attributes(&install.cluster_rules, None) {
+        if account.watched.is_empty() || is_cluster_scoped(reader, &request).await? {
+            wanted.push(request);
+        } else {
+            wanted.extend(account.watched.iter().map(|namespace| ResourceAttributes {
+                namespace: Some(namespace.clone()),
+                ..request.clone()
+            }));
+        }
     }
 
+    let api = reader.api();
     let ask = |wanted: ResourceAttributes| async move {
         Ok::<_, Error>((!allowed(api, account, wanted.clone()).await?).then_some(wanted))
     };
@@ -53,6 +65,14 @@ pub async fn lacking(api: &Api, install: &Install, account: &Account) -> Result<
         verbs.entry(target.into_iter().flatten().collect()).or_default().extend(denied.verb);
     }
     Ok(verbs.into_iter().map(|(target, verbs)| format!("{} {target}", verbs.join(", "))).collect())
+}
+
+/// A RoleBinding would pass a review of such a resource that names its namespace, though no real request names one.
+async fn is_cluster_scoped(reader: &mut Reader, request: &ResourceAttributes) -> Result<bool> {
+    let [group, plural] =
+        [&request.group, &request.resource].map(|it| it.as_deref().unwrap_or_default());
+    Ok(group == HUB_REGISTRATION
+        || reader.served_as(group, plural).await?.is_some_and(|it| !it.namespaced()))
 }
 
 /// Every single request that the rules allow.

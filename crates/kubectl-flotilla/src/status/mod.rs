@@ -1,5 +1,6 @@
 //! `status`: a table of objects with problems first, or the tree of what one object made.
 
+mod index;
 mod row;
 mod tree;
 
@@ -62,7 +63,10 @@ pub async fn run(reader: &mut Reader, namespace: Option<&str>, args: &StatusArgs
     loop {
         reader.changed().await?;
         while let Err(error) = view.refresh(reader).await {
-            if !matches!(error, Error::Unreachable { .. } | Error::Refused { .. }) {
+            if !matches!(
+                error,
+                Error::Unreachable { .. } | Error::Garbled(_) | Error::Refused { .. }
+            ) {
                 return Err(error);
             }
             view.warn(&format!("{error}; still trying"));

@@ -59,6 +59,10 @@ impl State {
             }
             return Self::new(false, "Terminating", message);
         }
+        if let Some(why) = &object.unreadable {
+            let message = format!("only its metadata can be read: {why}");
+            return Self::new(ConditionStatus::Unknown, "Unreadable", message);
+        }
         let is_ours = || {
             CONTROLLERS
                 .iter()

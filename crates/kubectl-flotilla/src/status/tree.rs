@@ -1,14 +1,18 @@
 //! What an object made, and what that made in turn.
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+
 use flotilla_api_types::capi;
 use flotilla_api_types::condition::ConditionStatus;
 use http::StatusCode;
 use k8s_openapi::api::core::v1::ObjectReference;
 use serde::{Deserialize, Serialize};
 
+use super::index::{Index, Key};
 use super::{Row, State};
 use crate::catalog::*;
-use crate::clusters::{self, Clusters};
+use crate::clusters::Clusters;
 use crate::error::Result;
 use crate::object::{Kind, Object};
 use crate::output::{Cell, Table};
@@ -41,10 +45,14 @@ struct Grower<'a> {
     scope: Option<&'a str>,
     /// The UIDs on the way down to the object in hand.
     path: Vec<Option<String>>,
+    /// For each kind that has been listed, its objects, or why the user may not list them.
+    indexes: HashMap<String, Result<Index, String>>,
 }
 
 pub async fn grow(reader: &mut Reader, root: &Object) -> Result<Node> {
-    let mut node = Grower { reader, scope: root.namespace(), path: Vec::new() }.node(root).await?;
+    let mut grower =
+        Grower { reader, scope: root.namespace(), path: Vec::new(), indexes: HashMap::new() };
+    let mut node = grower.node(root).await?;
     if root.kind() == CLUSTER {
         node.row = Clusters::read(reader, root.namespace()).await?.row(root);
     }
@@ -67,9 +75,9 @@ impl Grower<'_> {
 
     /// The children that can be read. Those that are missing or forbidden go into `unseen`.
     async fn made_by(&mut self, parent: &Object, unseen: &mut Vec<Node>) -> Result<Objects> {
-        let owned = |child: &Object| child.is_owned_by(parent);
-        let (kind, name) = (parent.kind(), parent.name());
-        match kind {
+        let owned = [Key::owner(parent)];
+        let name = || parent.name().to_owned();
+        match parent.kind() {
             BIND_PROVIDER => self.among(&[BIND_CLUSTER], &owned, unseen).await,
             BIND_CLUSTER => self.among(&[BIND_INSTANCE], &owned, unseen).await,
             BIND_INSTANCE => self.among(BIND_CHILDREN, &owned, unseen).await,
@@ -80,41 +88,21 @@ impl Grower<'_> {
             }
             DISCOVERY_CONFIG => self.among(&[DISCOVERED], &owned, unseen).await,
             DISCOVERED => {
-                let id = parent.spec["name"].as_str();
-                let imported = |child: &Object| id.is_some() && child.annotation(IMPORTED_AS) == id;
-                self.among(
-                    &[CLUSTER_PROFILE, MANAGED_CLUSTER],
-                    &|child| owned(child) || imported(child),
-                    unseen,
-                )
-                .await
+                let imported =
+                    parent.spec["name"].as_str().map(|id| Key::ImportedAs(id.to_owned()));
+                let keys: Vec<_> = owned.into_iter().chain(imported).collect();
+                self.among(&[CLUSTER_PROFILE, MANAGED_CLUSTER], &keys, unseen).await
             }
-            TEMPLATE | CLUSTER_TEMPLATE => {
-                let users = [if kind == TEMPLATE { INSTANCE } else { CLUSTER_INSTANCE }];
-                self.among(&users, &|instance| instance.spec["template"]["name"] == name, unseen)
-                    .await
+            TEMPLATE => self.among(&[INSTANCE], &[Key::Template(name())], unseen).await,
+            CLUSTER_TEMPLATE => {
+                self.among(&[CLUSTER_INSTANCE], &[Key::Template(name())], unseen).await
             }
             INSTANCE | CLUSTER_INSTANCE => {
                 self.listed(parent.status_as::<Inventory>().last_applied, unseen).await
             }
-            RANCHER_SERVER => {
-                self.among(&[REGISTRATION], &|it| it.status["serverName"] == name, unseen).await
-            }
-            FLEET_CONFIG => {
-                let synced = |cluster: &Object| cluster.has_finalizer(FLEET_FINALIZER);
-                self.among(&[CLUSTER], &synced, unseen).await
-            }
-            CLUSTER_CLASS => {
-                let label = |group: &Object, part: &str, value: Option<&str>| {
-                    group.label(&format!("clusterclass-{part}.fleet.addons.cluster.x-k8s.io"))
-                        == value
-                };
-                let its = |group: &Object| {
-                    label(group, "name", Some(name))
-                        && label(group, "namespace", parent.namespace())
-                };
-                self.among(&[FLEET_GROUP], &its, unseen).await
-            }
+            RANCHER_SERVER => self.among(&[REGISTRATION], &[Key::Server(name())], unseen).await,
+            FLEET_CONFIG => self.among(&[CLUSTER], &[Key::Synced], unseen).await,
+            CLUSTER_CLASS => self.among(&[FLEET_GROUP], &[Key::Class(parent.path())], unseen).await,
             CLUSTER => self.made_for_cluster(parent, unseen).await,
             _ => Ok(Vec::new()),
         }
@@ -125,21 +113,15 @@ impl Grower<'_> {
         cluster: &Object,
         unseen: &mut Vec<Node>,
     ) -> Result<Objects> {
-        let its = |child: &Object| match child.kind() {
-            FLEET_CLUSTER => {
-                child.namespace() == cluster.namespace()
-                    && clusters::belongs_to(child).as_deref() == Some(cluster.name())
-            }
-            _ => child.is_owned_by(cluster),
-        };
-        let mut made = self
-            .among(&[FLEET_CLUSTER, FLEET_GROUP, FLEET_TOKEN, REGISTRATION], &its, unseen)
-            .await?;
+        let mut made =
+            self.among(&[FLEET_CLUSTER], &[Key::Cluster(cluster.path())], unseen).await?;
+        let owned = [FLEET_GROUP, FLEET_TOKEN, REGISTRATION];
+        made.extend(self.among(&owned, &[Key::owner(cluster)], unseen).await?);
         let view: capi::Cluster = cluster.whole_as();
         if let Some(class) = view.class().filter(|class| class.spelled_out) {
             match self.reader.get(FLEET_MAPPING, Some(class.namespace), view.namespace()).await {
                 Err(error) if error.is(StatusCode::FORBIDDEN) => {
-                    unseen.push(Node::forbidden(FLEET_MAPPING, &error))
+                    unseen.push(Node::forbidden(FLEET_MAPPING, &error.to_string()))
                 }
                 mapping => made.extend(mapping?),
             }
@@ -147,19 +129,28 @@ impl Grower<'_> {
         Ok(made)
     }
 
+    /// Each kind is listed and indexed once, however many parents ask for it. The inner error is a refusal's text.
+    async fn index(&mut self, kind: Kind<'_>) -> Result<&Result<Index, String>> {
+        Ok(match self.indexes.entry(kind.to_string()) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(new) => new.insert(match self.reader.all(kind, self.scope).await {
+                Err(error) if error.is(StatusCode::FORBIDDEN) => Err(error.to_string()),
+                objects => Ok(Index::new(objects?)),
+            }),
+        })
+    }
+
     async fn among(
         &mut self,
         kinds: &[Kind<'_>],
-        wanted: &dyn Fn(&Object) -> bool,
+        keys: &[Key],
         unseen: &mut Vec<Node>,
     ) -> Result<Objects> {
         let mut found = Vec::new();
         for &kind in kinds {
-            match self.reader.all(kind, self.scope).await {
-                Err(error) if error.is(StatusCode::FORBIDDEN) => {
-                    unseen.push(Node::forbidden(kind, &error))
-                }
-                objects => found.extend(objects?.into_iter().filter(|object| wanted(object))),
+            match self.index(kind).await? {
+                Ok(index) => found.extend(index.find(keys)),
+                Err(refusal) => unseen.push(Node::forbidden(kind, refusal)),
             }
         }
         Ok(found)
@@ -176,10 +167,14 @@ impl Grower<'_> {
             let namespace = entry.namespace.as_deref().filter(|namespace| !namespace.is_empty());
             // One instance needs only its own objects. Under a template, one list serves every instance.
             let read = match self.path.len() {
-                1 => self.reader.get(kind, namespace, name).await,
-                _ => (self.reader.all(kind, self.scope).await).map(|all| {
-                    all.into_iter().find(|it| it.name() == name && it.namespace() == namespace)
-                }),
+                1 => match self.reader.get(kind, namespace, name).await {
+                    Err(error) if error.is(StatusCode::FORBIDDEN) => Err(error.to_string()),
+                    object => Ok(object?),
+                },
+                _ => match self.index(kind).await? {
+                    Ok(index) => Ok(index.find(&[Key::name(namespace, name)]).pop()),
+                    Err(refusal) => Err(refusal.clone()),
+                },
             };
             let state = match read {
                 Ok(Some(object)) => {
@@ -189,10 +184,7 @@ impl Grower<'_> {
                 Ok(None) => {
                     State::new(false, "Missing", "it is in the inventory, but does not exist")
                 }
-                Err(error) if error.is(StatusCode::FORBIDDEN) => {
-                    State::new(ConditionStatus::Unknown, "Forbidden", error.to_string())
-                }
-                Err(error) => return Err(error),
+                Err(refusal) => State::new(ConditionStatus::Unknown, "Forbidden", refusal),
             };
             let mut node = Node::unseen(kind, name, state);
             node.row.api_version = entry.api_version.clone().unwrap_or_default();
@@ -218,12 +210,8 @@ impl Node {
         }
     }
 
-    fn forbidden(kind: Kind<'_>, error: &crate::error::Error) -> Self {
-        Self::unseen(
-            kind,
-            "*",
-            State::new(ConditionStatus::Unknown, "Forbidden", error.to_string()),
-        )
+    fn forbidden(kind: Kind<'_>, refusal: &str) -> Self {
+        Self::unseen(kind, "*", State::new(ConditionStatus::Unknown, "Forbidden", refusal))
     }
 
     /// That of the worst state in the branch.
