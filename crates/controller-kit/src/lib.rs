@@ -35,6 +35,9 @@ pub use self::work::reconciler::Reconciler;
 pub use self::work::wake::Signal;
 pub use self::write::{Applied, Write, drift, secret};
 
+/// The controllers' global allocator. Passes make and drop many small JSON values, which the system's is slow at.
+pub use mimalloc::MiMalloc as Allocator;
+
 /// The version of Flotilla.
 pub const VERSION: &str = env!("CARGO_PKG_VERSION");
 /// The commit that was built, or `unknown`.

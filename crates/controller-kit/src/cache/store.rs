@@ -360,7 +360,11 @@ impl Store {
         } else if is_legible {
             part.buried.remove(&hash(&identity.uid));
             part.ahead.entry(key.clone()).or_default().push(revision);
-            let entry = Entry::new(self, &state.kind, &identity, object.clone());
+            let object = match self.watch.metadata_only {
+                true => Value::from_iter([("metadata", object["metadata"].clone())]),
+                false => object.clone(),
+            };
+            let entry = Entry::new(self, &state.kind, &identity, object);
             self.put(&mut state, &key, Some(entry), revision);
         }
     }

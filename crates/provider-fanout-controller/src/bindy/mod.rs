@@ -104,7 +104,7 @@ pub fn start(kit: &Kit, commons: Commons) -> Result<(), SetupError> {
         .coalesce(Duration::from_millis(50))
         .max_backoff(MAX_BACKOFF)
         .reconcile(kit, &bindy.clusters.heads.cast(), cluster::Clusters(bindy.clone()));
-    Loop::new("bind9instance").max_backoff(MAX_BACKOFF).reconcile(
+    Loop::new("bind9instance").ignore_own_writes().max_backoff(MAX_BACKOFF).reconcile(
         kit,
         &bindy.instances.heads.cast(),
         instance::Instances(bindy.clone()),

@@ -2,7 +2,7 @@
 //! merges with where it should replace it, such as an edited port or volume.
 
 use flotilla_controller_kit::object::metadata_of;
-use flotilla_controller_kit::{ApiError, Event, Failure, Key, Write};
+use flotilla_controller_kit::{ApiError, Event, Failure, Key, Kind, Write};
 use serde_json::{Value, json};
 
 use super::family::{Family, still_there};
@@ -53,7 +53,7 @@ impl Family<'_> {
         let is_own_port = |(field, message): &(&str, &str)| {
             field.ends_with("odePort") && message.contains("already allocated")
         };
-        let is_quota = verdict.is_forbidden() && verdict.to_string().contains("exceeded quota");
+        let is_quota = verdict.is_forbidden() && frees_quota(&verdict.to_string(), &shelf.kind);
         if verdict.code() == Some(409)
             || is_quota
             || (!causes.is_empty() && causes.iter().all(is_own_port))
@@ -62,6 +62,17 @@ impl Family<'_> {
         }
         Err(refusal(verdict))
     }
+}
+
+/// Whether a refusal is a quota's, and deleting one object of the kind would make room. Only a count can tell that.
+fn frees_quota(message: &str, kind: &Kind) -> bool {
+    let figure = |label: &str| {
+        let (_, rest) = message.split_once("exceeded quota")?.1.split_once(label)?;
+        let (name, count) = rest.split(", ").next()?.split_once('=')?;
+        let is_count = name == kind.plural || name == format!("count/{}", kind.resource());
+        count.parse::<u64>().ok().filter(|_| is_count)
+    };
+    figure("used: ").zip(figure("limited: ")).is_some_and(|(used, limit)| used <= limit)
 }
 
 /// The field and the message of each complaint.
@@ -98,6 +109,20 @@ fn overwriting<'a>(wanted: &Value, fields: impl Iterator<Item = &'a str>) -> Opt
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_a_full_count_of_the_kind_is_freed_by_a_delete() {
+        let frees = |used: &str, limited: &str| {
+            let message = format!(
+                "services \"a\" is forbidden: exceeded quota: q, requested: x=1, used: {used}, limited: {limited}"
+            );
+            frees_quota(&message, &Kind::namespaced("v1", "Service", "services"))
+        };
+        assert!(frees("services=3", "services=3") && frees("count/services=1", "count/services=1"));
+        assert!(!frees("services=4", "services=3"), "the quota has been lowered");
+        assert!(!frees("services.nodeports=2", "services.nodeports=2"));
+        assert!(!frees("services=3,services.nodeports=2", "services=3,services.nodeports=2"));
+    }
 
     #[test]
     fn only_what_was_complained_of_is_overwritten() {
