@@ -91,28 +91,19 @@ impl Reconciler for Providers {
     ) -> Result<Done, Failure> {
         let (bindy, name) = (&self.0, &pass.key().name);
         status.set_manager(Managers::BINDY.own);
-        let mut copies = BTreeMap::new();
-        let mut foreign = Vec::new();
-        let ours = bindy.clusters.children(
-            pass,
-            provider.metadata.uid.as_deref().unwrap_or_default(),
-            None,
-        )?;
-        for (key, cluster) in
-            bindy.clusters.heads.cast::<Namesake>().each(pass, Select::Index(NAMED, name))?
-        {
-            if ours.binary_search(&key).is_err() {
-                foreign.push(key.namespace);
-            } else if bindy.commons.is_open(pass, &key.namespace)? {
-                copies.insert(key.namespace, cluster?.status.unwrap_or_default());
-            }
+        let uid = provider.metadata.uid.as_deref().unwrap_or_default();
+        let ours = bindy.clusters.children(pass, uid, None)?;
+        let (mut held, mut foreign) = (Vec::new(), Vec::new());
+        for key in bindy.clusters.heads.keys(pass, Select::Index(NAMED, name))? {
+            if ours.binary_search(&key).is_ok() { &mut held } else { &mut foreign }
+                .push(key.namespace);
         }
 
         let (mut faults, mut behind) = (Faults::default(), None);
         if let Some(spec) = faults.note("", pass.key(), checked(pass, provider)) {
             let mut demands = self.wanted(pass, &spec, &foreign, &mut faults)?;
-            for namespace in copies.keys() {
-                if !demands.contains_key(namespace) {
+            for namespace in &held {
+                if !demands.contains_key(namespace) && bindy.commons.is_open(pass, namespace)? {
                     let holds_zones = !bindy.zoned(pass, &Key::new(namespace, name))?.is_empty();
                     demands.insert(
                         namespace.clone(),
@@ -129,6 +120,14 @@ impl Reconciler for Providers {
             behind = bindy.copies.direct(pass, &provider.metadata, plan, demands, &mut faults)?;
         }
 
+        // Only now, since a pass that finds namespaces pending has ended above, and there may be thousands.
+        let mut copies = BTreeMap::new();
+        let namesakes = bindy.clusters.heads.cast::<Namesake>();
+        for (key, cluster) in namesakes.each(pass, Select::Index(NAMED, name))? {
+            if ours.binary_search(&key).is_ok() && bindy.commons.is_open(pass, &key.namespace)? {
+                copies.insert(key.namespace, cluster?.status.unwrap_or_default());
+            }
+        }
         let tally = sum(&copies, status);
         verdict(pass, &faults)?;
         behind.map_or_else(|| of_instances(tally), Err)
