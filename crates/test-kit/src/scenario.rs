@@ -98,6 +98,11 @@ pub trait Workload: Configure {
         launch
     }
 
+    /// Whether the upstream binary asks for its lists as streams, and has no other way.
+    fn peer_streams_lists(&self) -> bool {
+        false
+    }
+
     /// Leads the controller's calls to a second API server, if it has one, through a proxy until the next rewind.
     fn record_remote(&mut self, _plane: &ControlPlane) -> Option<Proxy> {
         None

@@ -19,6 +19,8 @@ const CHANGES: usize = 100;
 /// No change is begun after this long.
 const CHANGING: Duration = Duration::from_secs(30);
 const IDLING: Duration = Duration::from_secs(5);
+/// A peer is given up on after half a minute and this many times as long as ours took.
+const PEER_FACTOR: f64 = 25.0;
 const LIMIT: Duration = Duration::from_secs(3600);
 
 /// What to measure.
@@ -119,7 +121,7 @@ pub fn run(scenario: &Scenario, plan: &Plan) {
         bench.shards(&plan.program, writes);
     }
     if let Some(peer) = &plan.peer {
-        bench.peer(peer);
+        bench.peer(peer, Duration::from_secs_f64(laps[0].done * PEER_FACTOR + 30.0));
     }
 }
 
@@ -268,14 +270,20 @@ impl Bench {
     }
 
     /// A peer serves none of our metrics and takes none of our flags, so it is judged by its results alone.
-    fn peer(&mut self, program: &Path) {
+    fn peer(&mut self, program: &Path, limit: Duration) {
         self.rewind();
         println!("  peer {}", program.display());
+        if self.workload.peer_streams_lists() && self.plane.allow_streaming_lists() {
+            say(
+                "API server",
+                "restarted without its watch cache, which cannot stream on this etcd",
+            );
+        }
         let launch = self.plane.controller(program).admin().without_ports();
         let began = Instant::now();
         let peer = self.workload.configure_peer(launch).spawn();
         let (mut asked, mut looking) = (began, Duration::ZERO);
-        eventually_within(LIMIT, "the peer to converge", || {
+        eventually_within(limit, "the peer to converge", || {
             peer.process().assert_running();
             // Looking must take little from the peer.
             std::thread::sleep(Duration::from_millis(250).max(looking * 5));

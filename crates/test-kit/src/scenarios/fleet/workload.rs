@@ -49,6 +49,10 @@ impl Workload for ReadyClusters {
         });
     }
 
+    fn peer_streams_lists(&self) -> bool {
+        true
+    }
+
     fn converged(&self, plane: &ControlPlane) -> Result<(), String> {
         let is_whole = |made: &&Value| {
             made["spec"]["templateValues"].as_object().is_some_and(|values| values.len() == 3)
