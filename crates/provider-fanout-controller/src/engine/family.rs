@@ -14,7 +14,7 @@ use super::ownership::{Managers, has_lost_mapping, surplus};
 use super::shelf::{Found, Shelf};
 
 /// On a child whose values the server defaults or respells, so that they cannot be compared: what was last applied.
-const DIGEST: &str = "fanout.flotilla.dev/applied-digest";
+pub const DIGEST: &str = "fanout.flotilla.dev/applied-digest";
 /// How long a namespace's pass may count towards `--concurrency`.
 const SLOW: Duration = Duration::from_secs(5);
 

@@ -23,7 +23,7 @@ use super::ownership::Managers;
 use super::shelf::Shelf;
 
 /// On a child that is waiting out the removal delay: when that began.
-const UNWANTED_SINCE: &str = "fanout.flotilla.dev/unwanted-since";
+pub const UNWANTED_SINCE: &str = "fanout.flotilla.dev/unwanted-since";
 /// How long a status waits for pending namespaces, and how much longer for each namespace that there is.
 const PATIENCE: (Duration, Duration) = (Duration::from_secs(5), Duration::from_millis(5));
 /// Nothing that we watch tells when a quota, a role or a webhook has been put right.

@@ -14,8 +14,8 @@ mod shelf;
 mod tally;
 
 pub use self::commons::{Commons, Content, Standing};
-pub use self::family::{Child, Family, is_orphaning, without_blocking};
-pub use self::fanout::{Blueprint, Body, Fanout, Item, MAX_BACKOFF};
+pub use self::family::{Child, DIGEST, Family, is_orphaning, without_blocking};
+pub use self::fanout::{Blueprint, Body, Fanout, Item, MAX_BACKOFF, UNWANTED_SINCE};
 pub use self::fault::{
     CONFLICT, FORBIDDEN, Fault, Faults, INVALID_SPEC, KIND_NOT_FOUND, SOURCE_NOT_FOUND,
     SYNC_FAILED, quietly, refusal,

@@ -10,7 +10,8 @@ use serde_json::{Value, json};
 
 use super::invalid;
 use crate::engine::{
-    Blueprint, Body, Commons, Content, Faults, INVALID_SPEC, Item, SOURCE_NOT_FOUND, Shelf,
+    Blueprint, Body, Commons, Content, DIGEST, Faults, INVALID_SPEC, Item, SOURCE_NOT_FOUND, Shelf,
+    UNWANTED_SINCE,
 };
 use crate::named::quoted;
 
@@ -18,11 +19,7 @@ const VARIABLE: &str = "$(FANOUT_NAMESPACE)";
 const TOKEN: &str = "kubernetes.io/service-account-token";
 const MOST_OBJECTS: usize = 256;
 /// Annotations that a controller keeps up to date. One that came along in a pasted template would be fought over.
-const RUNNING_NOTES: [&str; 3] = [
-    "fanout.flotilla.dev/unwanted-since",
-    "fanout.flotilla.dev/applied-digest",
-    "deployment.kubernetes.io/revision",
-];
+const RUNNING_NOTES: [&str; 3] = [UNWANTED_SINCE, DIGEST, "deployment.kubernetes.io/revision"];
 
 /// One entry of `spec.objects`, checked as far as can be without the API server.
 #[derive(PartialEq)]
