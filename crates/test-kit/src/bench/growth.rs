@@ -25,11 +25,16 @@ pub fn run_growth(
     });
     let mut faults = Vec::new();
     for (small, Cost { label, value, limit }) in small.iter().map(|cost| cost.value).zip(large) {
-        let (ratio, of) = match limit {
-            Limit::Constant => (value / small, ""),
-            _ => ((value / sizes[1] as f64) / (small / sizes[0] as f64), " for each"),
+        let ratio = match limit {
+            Limit::Linear => (value / sizes[1] as f64) / (small / sizes[0] as f64),
+            Limit::Constant | Limit::AtMost(_) => value / small,
         };
-        say(label, format_args!("{small:.2} and {value:.2}; {ratio:.2} times as much{of}"));
+        let judged = match limit {
+            Limit::Linear => format!("{ratio:.2} times as much for each"),
+            Limit::Constant => format!("{ratio:.2} times as much"),
+            Limit::AtMost(most) => format!("the limit is {most}"),
+        };
+        say(label, format_args!("{small:.2} and {value:.2}; {judged}"));
         match limit {
             Limit::Linear if ratio > MAX_GROWTH => {
                 faults.push(format!(
