@@ -30,9 +30,12 @@ pub struct Args {
     /// A folder with that commit's binaries, in place of building them.
     #[arg(long, value_name = "FOLDER", requires = "against")]
     binaries: Option<PathBuf>,
-    /// Also run the workload as three shards.
-    #[arg(long)]
+    /// Run only the comparison of three shards with one process.
+    #[arg(long, conflicts_with_all = ["runs", "peer_bin", "against"])]
     shards: bool,
+    /// In that comparison, the size of each primary's own text, for the controllers that cache such text.
+    #[arg(long, value_name = "BYTES", default_value_t = 8192, requires = "shards")]
+    data: usize,
     /// Run only the workloads that check how costs grow, each at two sizes.
     #[arg(long, conflicts_with_all = ["runs", "peer_bin", "against", "shards"])]
     growth: bool,
@@ -70,6 +73,15 @@ pub fn run(args: Args) -> Result<()> {
             faults.extend(found.iter().map(|fault| format!("{}: {fault}", scenario.name)));
         };
         let program = binaries.join(scenario.name);
+        if args.shards {
+            note(bench::run_shards(
+                scenario,
+                &program,
+                args.size.map(|size| size as usize),
+                args.data,
+            ));
+            continue;
+        }
         for growth in GROWTH.iter().filter(|growth| grows && growth.controller == scenario.name) {
             let size = args.size.map_or(growth.size, |size| size as usize);
             note(bench::run_growth(scenario, growth, &program, size));
@@ -83,7 +95,6 @@ pub fn run(args: Args) -> Result<()> {
             size,
             runs: args.runs.into(),
             floor: !args.no_floor,
-            shards: args.shards,
             debug: args.debug,
             peer: peer.clone(),
             released: released

@@ -1,5 +1,7 @@
 //! What is watched for the life of the process, and how little of it is kept.
 
+use std::slice;
+
 use flotilla_api_types::discovery::latest::DiscoveryConfig;
 use flotilla_api_types::discovery::{CLUSTER_ID_ANNOTATION, CONFIG_NAME, DiscoveredCluster};
 use flotilla_api_types::hub::{self, ClusterProfile};
@@ -64,12 +66,27 @@ fn texts<'a>(values: impl IntoIterator<Item = &'a Value>) -> Vec<String> {
         .collect()
 }
 
+fn owners(object: &Value) -> Vec<String> {
+    let owners = object["metadata"]["ownerReferences"].as_array();
+    texts(owners.into_iter().flatten().map(|owner| &owner["uid"]))
+}
+
+/// Gives the UID of the config in an object's namespace, if that config is another shard's.
+fn other_shards_config(
+    kit: &Kit,
+    configs: &Cache<Metadata>,
+) -> impl Fn(&Value) -> Option<String> + use<> {
+    let (in_shard, configs) = (kit.shard_test(), configs.cast::<Value>());
+    move |object| {
+        let key = Key::new(Key::of_json(object).namespace, CONFIG_NAME);
+        let config = configs.get(None, &key).ok()?.filter(|config| !in_shard(config))?;
+        config["metadata"]["uid"].as_str().map(str::to_owned)
+    }
+}
+
 impl Caches {
     pub fn watch(kit: &Kit, with_profiles: bool) -> Self {
-        let clusters = Watch::of::<DiscoveredCluster>().index_by(BY_OWNER, |cluster: &Value| {
-            let owners = cluster["metadata"]["ownerReferences"].as_array();
-            texts(owners.into_iter().flatten().map(|owner| &owner["uid"]))
-        });
+        let clusters = Watch::of::<DiscoveredCluster>().index_by(BY_OWNER, owners);
         let managed = Watch::new(kind(hub::MANAGED_CLUSTER))
             .metadata_only()
             .keep(&[
@@ -92,15 +109,25 @@ impl Caches {
                 None => &[PAUSED, "/metadata/deletionTimestamp"],
             },
         );
+        let config_metadata = kit.watch(config_metadata);
+        let clusters = kit.leave_out(clusters, slice::from_ref(&config_metadata), {
+            let config_of = other_shards_config(kit, &config_metadata);
+            move |cluster| config_of(cluster).is_some_and(|uid| owners(cluster).contains(&uid))
+        });
+        let profiles = Watch::new(kind(hub::CLUSTER_PROFILE));
+        let profiles = kit.leave_out(profiles, slice::from_ref(&config_metadata), {
+            let config_of = other_shards_config(kit, &config_metadata);
+            move |profile| config_of(profile).is_some()
+        });
         let secret_versions = kit.watch(Watch::of::<Secret>().revisions_only());
         Self {
             configs: kit.watch(Watch::of::<DiscoveryConfig>()),
             clusters: kit.watch(clusters),
             managed: kit.watch(managed),
-            profiles: with_profiles.then(|| kit.watch(Watch::new(kind(hub::CLUSTER_PROFILE)))),
+            profiles: with_profiles.then(|| kit.watch(profiles)),
             secrets: OnDemand::new(&secret_versions),
             secret_versions,
-            config_metadata: kit.watch(config_metadata),
+            config_metadata,
         }
     }
 

@@ -1,6 +1,7 @@
 //! What is watched, and how much of each object is kept.
 
 use std::net::IpAddr;
+use std::slice;
 
 use flotilla_api_types::bindy::record::{RecordKind, RecordSpec};
 use flotilla_api_types::bindy::zone::{
@@ -8,7 +9,7 @@ use flotilla_api_types::bindy::zone::{
 };
 use flotilla_api_types::bindy::{Role, StorageType};
 use flotilla_controller_kit::object::{annotation, has_finalizer, text};
-use flotilla_controller_kit::{Cache, Index, Key, Kit, Selector, Watch};
+use flotilla_controller_kit::{Cache, Index, Key, Kit, Select, Selector, Unreadable, Watch};
 use k8s_openapi::api::core::v1::{Pod, Service};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::Deserialize;
@@ -24,6 +25,8 @@ pub const BY_ZONE_NAME: Index<str> = Index::new("zone-name");
 pub const BY_LABEL: Index<(String, Label)> = Index::new("label");
 /// Pods and Services by their instance, [as labelled](names::as_labelled).
 pub const BY_INSTANCE: Index<Key> = Index::new("instance");
+/// This shard's zones, by their namespace.
+const OWN_BY_NAMESPACE: Index<str> = Index::new("own");
 
 /// More JSON than any valid record's spec has. A larger spec is not kept, so that it costs no memory.
 const MAX_SPEC_BYTES: usize = 200 << 10;
@@ -42,6 +45,11 @@ impl Caches {
             let names = ["/spec/zoneName", "/status/zoneName"];
             names.map(|name| text(zone, name).to_ascii_lowercase()).into()
         });
+        let in_shard = kit.shard_test();
+        let zones = kit.watch(zones.index_by(OWN_BY_NAMESPACE, move |zone| {
+            Vec::from_iter(in_shard(zone).then(|| Key::of_json(zone).namespace))
+        }));
+        let watch_records = |kind| kit.watch(leave_out_other_shards(kit, records(kind), &zones));
         let instances = Watch::new(names::instances()).keep(&[
             "/metadata/labels",
             "/metadata/creationTimestamp",
@@ -71,8 +79,8 @@ impl Caches {
             "/status/loadBalancer",
         ]);
         Self {
-            zones: kit.watch(zones),
-            records: RecordKind::ALL.map(|kind| (kind, kit.watch(records(kind)))),
+            records: RecordKind::ALL.map(|kind| (kind, watch_records(kind))),
+            zones,
             instances: kit.watch(instances),
             pods: kit.watch(pods.index_by(BY_INSTANCE, instance_of)),
             services: kit.watch(services.index_by(BY_INSTANCE, instance_of)),
@@ -82,6 +90,23 @@ impl Caches {
     pub fn records_of(&self, kind: RecordKind) -> &Cache<Record> {
         &self.records[kind as usize].1
     }
+
+    /// Has a shard keep the records of a namespace in which it serves a zone. It fails while some are on their way.
+    pub fn keep_records(&self, namespace: &str) -> Result<(), Unreadable> {
+        let asked =
+            self.records.each_ref().map(|(_, it)| it.any(None, Select::Namespace(namespace)));
+        asked.into_iter().filter_map(Result::err).find(Unreadable::is_syncing).map_or(Ok(()), Err)
+    }
+}
+
+/// Leaves out the records of a namespace that has zones, none of them this shard's.
+fn leave_out_other_shards(kit: &Kit, records: Watch, zones: &Cache<Zone>) -> Watch {
+    let cache = zones.clone();
+    kit.leave_out(records, slice::from_ref(zones), move |record| {
+        let namespace = text(record, "/metadata/namespace");
+        let has_own = cache.by(OWN_BY_NAMESPACE, namespace).any(None);
+        matches!((has_own, cache.any(None, Select::Namespace(namespace))), (Ok(false), Ok(true)))
+    })
 }
 
 fn instance_of(object: &Value) -> Vec<Key> {

@@ -62,7 +62,13 @@ impl Caches {
     pub fn watch(kit: &Kit) -> Self {
         let orphaning = Orphaning::default();
         let instances = Scope::BOTH.map(|scope| {
-            let watch = orphaning.observe(Watch::new(scope.instances())).shape(trim_instance);
+            let in_shard = kit.shard_test();
+            let watch =
+                orphaning.observe(kit.leave_out_other_shards(Watch::new(scope.instances())));
+            // Another shard's instance is read only as a rival, or as a member of a rollout.
+            let watch = watch.shape(move |instance| {
+                trim_instance(instance, if in_shard(instance) { MAX_CACHED_VALUES } else { 0 });
+            });
             let named = move |it: &Value| vec![template_of(scope, &it["spec"]["template"])];
             kit.watch(watch.index_as(BY_OBJECT, held_objects).index_by(BY_TEMPLATE, named))
         });
@@ -172,7 +178,7 @@ pub fn template_of(scope: Scope, reference: &Value) -> TemplateId {
 }
 
 /// Drops what a tenant can make large: others' annotations, and values that are better fetched for each build.
-fn trim_instance(instance: &mut Value) {
+fn trim_instance(instance: &mut Value, max_values: usize) {
     if let Some(Value::Object(annotations)) = instance.pointer_mut("/metadata/annotations") {
         annotations
             .retain(|key, _| key.starts_with("flotilla.dev/") || key.starts_with(cosmo::GROUP));
@@ -180,7 +186,7 @@ fn trim_instance(instance: &mut Value) {
     let Some(Value::Object(spec)) = instance.get_mut("spec") else { return };
     let large = ["vars", "values", "override"];
     let size: usize = large.iter().filter_map(|name| spec.get(*name)).map(size).sum();
-    if size > MAX_CACHED_VALUES {
+    if size > max_values {
         spec.retain(|name, _| !large.contains(&name.as_str()));
         instance["lacksValues"] = true.into();
     }

@@ -19,7 +19,7 @@ use serde_json::{Map, Value};
 use crate::deployment;
 use crate::engine::{ChildCache, Head, ParentKind, is_child_of_a, strip_foreign};
 use crate::names::{COMPONENT, PART_OF};
-use crate::shard::Owners;
+use crate::shard::{Owners, trim_other_shards};
 use crate::zones::holds_zones;
 
 /// Bind9Clusters by name.
@@ -176,7 +176,9 @@ impl BindyCaches {
         let clusters = whole(Kind::of::<Bind9Cluster>(), &|watch| {
             watch.index_by(CLUSTERS_NAMED, |cluster| vec![Key::of_json(cluster).name])
         });
-        let instances = whole(Kind::of::<Bind9Instance>(), &index_instances);
+        let instances = whole(Kind::of::<Bind9Instance>(), &|watch| {
+            index_instances(trim_other_shards(kit, watch))
+        });
         let owners = Owners::new(&instances, &clusters, &provider_metadata);
         let share = |children| owners.leave_out_other_shards(kit, children);
         let ours: Selector = format!("{PART_OF}=bindy,{COMPONENT}=dns-server").parse()?;

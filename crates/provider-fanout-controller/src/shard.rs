@@ -3,8 +3,25 @@
 use flotilla_controller_kit::object::metadata_of;
 use flotilla_controller_kit::{Cache, Key, Kit, Metadata, Watch};
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
+use serde_json::Value;
 
-use crate::engine::{ChildCache, ParentKind, controller};
+use crate::engine::{ChildCache, ParentKind, controller, is_child_of_a};
+
+/// Of another shard's instance that no cluster has generated, clusters and providers read no more of the spec than this.
+const OF_OTHER_SHARDS: [&str; 2] = ["clusterRef", "role"];
+
+/// Drops most of the spec of such instances.
+pub fn trim_other_shards(kit: &Kit, instances: Watch) -> Watch {
+    let in_shard = kit.shard_test();
+    instances.shape(move |instance| {
+        if !in_shard(instance)
+            && !is_child_of_a(ParentKind::Bind9Cluster, instance)
+            && let Some(Value::Object(spec)) = instance.get_mut("spec")
+        {
+            spec.retain(|name, _| OF_OTHER_SHARDS.contains(&name.as_str()));
+        }
+    })
+}
 
 /// The caches of the kinds that own an instance's children, from the nearest to the root.
 #[derive(Clone)]

@@ -74,9 +74,13 @@ fn clusters() -> Watch {
 
 impl Caches {
     pub fn watch(kit: &Kit) -> Self {
-        let secret_revisions = kit.watch::<()>(Watch::of::<Secret>().revisions_only());
         // Of another shard's Cluster only the UID is read, to tell whose mark an entry bears.
-        let clusters = kit.watch(kit.keep_of_other_shards(clusters(), &[]));
+        let clusters =
+            kit.watch(kit.leave_out_other_shards(kit.keep_of_other_shards(clusters(), &[])));
+        let secrets = kit.follow_shard(Watch::of::<Secret>().revisions_only(), &clusters, |it| {
+            workload::cluster_of_kubeconfig(&Key::of_json(it))
+        });
+        let secret_revisions = kit.watch::<()>(secrets);
         let registrations = kit.follow_shard(Watch::of::<RancherRegistration>(), &clusters, |it| {
             Some(Key::of_json(it))
         });

@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use crate::cluster::plan::record::Record;
-use crate::rancher::{Directory, Entry};
+use crate::rancher::{Directory, Entry, Labels};
 use crate::workload::Agent;
 
 pub fn at(second: i64) -> Timestamp {
@@ -15,9 +15,14 @@ pub fn at(second: i64) -> Timestamp {
 
 /// An entry named `name-<id>` that bears `mark`, unless that is empty.
 pub fn entry(id: &str, mark: &str) -> Entry {
-    let labels =
+    let labels: Labels =
         (!mark.is_empty()).then(|| (MARK_LABEL.to_owned(), mark.to_owned())).into_iter().collect();
-    Entry { id: id.to_owned(), name: format!("name-{id}"), labels, ..Entry::default() }
+    Entry {
+        id: id.to_owned(),
+        name: format!("name-{id}"),
+        labels: labels.into(),
+        ..Entry::default()
+    }
 }
 
 pub fn removed(entry: Entry) -> Entry {

@@ -146,10 +146,20 @@ pub struct Fight {
 /// The label that puts each primary object of a workload into shard `"0"`, `"1"` or `"2"`.
 pub const SHARD_LABEL: &str = "example.flotilla.dev/shard";
 
+/// Text that does not compress, and is the same for the same seed.
+pub(crate) fn own_text(seed: usize, bytes: usize) -> String {
+    let mut random = fastrand::Rng::with_seed(seed as u64);
+    std::iter::repeat_with(|| random.alphanumeric()).take(bytes).collect()
+}
+
 /// A benchmark's load. No controller manager runs.
 pub trait Workload: Configure {
     /// Creates all inputs, before the controller starts. Primary objects get [`SHARD_LABEL`], in turn.
     fn populate(&mut self, plane: &ControlPlane, size: usize);
+
+    /// Has `populate` give three shards equal parts. If the controller caches text that users write, each primary
+    /// gets this many bytes of it that no other has. Returns the size to run at.
+    fn divide(&mut self, data: usize) -> usize;
 
     /// Adds what the upstream binary needs to run this workload, such as arguments or further CRDs.
     fn configure_peer<'a>(&self, _plane: &ControlPlane, launch: Launch<'a>) -> Launch<'a> {

@@ -1,4 +1,4 @@
-//! Handles to a cache's indexes.
+//! Handles to a cache's indexes, and the groups of objects that a read can ask for.
 
 use std::hash::Hash;
 use std::marker::PhantomData;
@@ -15,6 +15,21 @@ pub struct Index<V: ?Sized> {
 /// One value of one index.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct IndexKey(u64);
+
+/// Some of a cache's objects.
+#[derive(Clone, Copy, Hash)]
+pub(crate) enum Group<'a> {
+    All,
+    Namespace(&'a str),
+    Indexed(IndexKey),
+}
+
+impl<'a> Group<'a> {
+    /// The objects that the watch of a namespace covers.
+    pub(super) fn watched(namespace: &'a str) -> Self {
+        if namespace.is_empty() { Self::All } else { Self::Namespace(namespace) }
+    }
+}
 
 /// Every cache has this index of the objects that could not be parsed.
 pub(crate) const UNDECODABLE: Index<()> = Index::new("");

@@ -9,11 +9,12 @@
 //! - An object that is in the cache stays there until it is deleted.
 //!
 //! # Caveats
-//! - One read of a whole namespace, or of all objects, has the cache keep everything from then on.
+//! - One read of a namespace, or of all objects, has the cache keep those from then on. So does a read of an index that
+//!   misses an object. If a namespace has any left out, the whole cache is listed again to get them.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use super::index::IndexKey;
+use super::index::{Group, IndexKey};
 use crate::base::{Key, hash};
 
 /// Past this many objects to fetch, a new list is cheaper.
@@ -22,14 +23,22 @@ const MAX_FETCHES: usize = 200;
 /// What one list and watch has left out. Objects are known by the hashes of their keys.
 #[derive(Default)]
 pub(super) struct LeftOut {
-    versions: HashMap<u64, u64>,
+    /// By the hashes of the namespace and of the key.
+    versions: BTreeMap<(u64, u64), u64>,
     /// Only those that are in an index.
     indexed: HashMap<u64, Box<Indexed>>,
     index: BTreeSet<(IndexKey, u64)>,
     /// Those that a read has asked for.
     wanted: BTreeSet<Key>,
     unfetched: Vec<Key>,
-    wants_all: bool,
+    /// The hashes of the groups whose objects are all kept.
+    wanted_groups: HashSet<u64>,
+    /// Whether a wanted group has objects that only a list can find.
+    is_incomplete: bool,
+}
+
+fn place(key: &Key) -> (u64, u64) {
+    (hash(&key.namespace), hash(key))
 }
 
 struct Indexed {
@@ -45,16 +54,21 @@ pub(super) enum Fetch {
 
 impl LeftOut {
     pub fn version(&self, key: &Key) -> Option<u64> {
-        if self.versions.is_empty() { None } else { self.versions.get(&hash(key)).copied() }
+        if self.versions.is_empty() { None } else { self.versions.get(&place(key)).copied() }
     }
 
     pub fn is_wanted(&self, key: &Key) -> bool {
-        self.wants_all || self.wanted.contains(key)
+        let groups = [Group::All, Group::Namespace(&key.namespace)];
+        self.wanted.contains(key) || groups.into_iter().any(|group| self.wants(group))
+    }
+
+    pub fn wants(&self, group: Group) -> bool {
+        !self.wanted_groups.is_empty() && self.wanted_groups.contains(&hash(group))
     }
 
     pub fn insert(&mut self, key: &Key, version: u64, index_keys: Box<[IndexKey]>) {
         let id = hash(key);
-        self.versions.insert(id, version);
+        self.versions.insert(place(key), version);
         if !index_keys.is_empty() {
             self.index.extend(index_keys.iter().map(|index_key| (*index_key, id)));
             self.indexed.insert(id, Box::new(Indexed { key: key.clone(), index_keys }));
@@ -65,7 +79,7 @@ impl LeftOut {
     pub fn remove(&mut self, key: &Key) -> Option<Box<[IndexKey]>> {
         self.version(key)?;
         let id = hash(key);
-        self.versions.remove(&id);
+        self.versions.remove(&place(key));
         self.wanted.remove(key);
         let index_keys = self.indexed.remove(&id).map(|found| found.index_keys).unwrap_or_default();
         for index_key in &index_keys {
@@ -76,8 +90,8 @@ impl LeftOut {
 
     /// Forgets the objects, but not which are wanted.
     pub fn begin_list(&mut self) {
-        let wanted = std::mem::take(&mut self.wanted);
-        *self = Self { wanted, wants_all: self.wants_all, ..Self::default() };
+        let Self { wanted, wanted_groups, .. } = std::mem::take(self);
+        *self = Self { wanted, wanted_groups, ..Self::default() };
     }
 
     pub fn finish_list(&mut self) {
@@ -93,21 +107,31 @@ impl LeftOut {
         is_left_out
     }
 
-    /// Asks for the objects that have an index key, and tells whether any is left out.
-    pub fn want_indexed(&mut self, index_key: IndexKey) -> bool {
+    /// Asks for the objects of a group, and tells whether any is left out.
+    pub fn want_group(&mut self, group: Group) -> bool {
+        let is_missed = match group {
+            Group::Indexed(index_key) => return self.want_indexed(index_key),
+            Group::All => !self.versions.is_empty(),
+            Group::Namespace(name) => {
+                let namespace = hash(name);
+                self.versions.range((namespace, 0)..=(namespace, u64::MAX)).next().is_some()
+            }
+        };
+        self.wanted_groups.insert(hash(group));
+        self.is_incomplete |= is_missed;
+        is_missed
+    }
+
+    /// Passes read a value of an index for each object, so only the values that miss are remembered.
+    fn want_indexed(&mut self, index_key: IndexKey) -> bool {
         let found = self.index.range((index_key, 0)..=(index_key, u64::MAX));
         let keys =
             Vec::from_iter(found.filter_map(|(_, id)| Some(self.indexed.get(id)?.key.clone())));
         for key in &keys {
             self.want(key);
         }
+        self.wanted_groups.extend(keys.first().map(|_| hash(Group::Indexed(index_key))));
         !keys.is_empty()
-    }
-
-    /// Asks for every object, and tells whether any is left out.
-    pub fn want_all(&mut self) -> bool {
-        self.wants_all = true;
-        self.needs_list()
     }
 
     pub fn has_fetch(&self) -> bool {
@@ -119,6 +143,6 @@ impl LeftOut {
     }
 
     fn needs_list(&self) -> bool {
-        (self.wants_all && !self.versions.is_empty()) || self.unfetched.len() > MAX_FETCHES
+        self.is_incomplete || self.unfetched.len() > MAX_FETCHES
     }
 }

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::entry::Entry;
-use super::index::IndexKey;
+use super::index::{Group, IndexKey};
 use super::left_out::LeftOut;
 use super::own_writes::OwnWrites;
 use super::unreadable::Unreadable;
@@ -48,21 +48,6 @@ pub(super) enum Phase {
 impl Phase {
     pub fn is_listing(&self) -> bool {
         matches!(self, Self::Listing | Self::Relisting)
-    }
-}
-
-/// Some of a cache's objects.
-#[derive(Clone, Copy, Hash)]
-pub(crate) enum Group<'a> {
-    All,
-    Namespace(&'a str),
-    Indexed(IndexKey),
-}
-
-impl<'a> Group<'a> {
-    /// The objects that the watch of a namespace covers.
-    pub(super) fn watched(namespace: &'a str) -> Self {
-        if namespace.is_empty() { Self::All } else { Self::Namespace(namespace) }
     }
 }
 

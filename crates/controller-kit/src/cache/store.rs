@@ -11,11 +11,11 @@ use tokio::time::Instant;
 
 use super::config::Watch;
 use super::entry::{Encoder, Entry, Identity};
-use super::index::IndexKey;
+use super::index::{Group, IndexKey};
 use super::journal::Journals;
 use super::left_out::{Fetch, LeftOut};
 use super::own_writes::{OwnWrites, Verdict};
-use super::state::{Group, NamespaceWatch, Phase, State};
+use super::state::{NamespaceWatch, Phase, State};
 use super::unreadable::Unreadable;
 use crate::base::{Key, Kind, OUTSIDE, Revision, hash, unique};
 use crate::queue::{PassState, Subscriptions, Topic, WorkQueue};
@@ -136,10 +136,7 @@ impl Store {
         self.read(pass, depends_on(group), |state| {
             let namespace = if let Group::Namespace(name) = group { Some(name) } else { None };
             state.readable(namespace)?;
-            self.want(state, namespace, |left_out| match group {
-                Group::Indexed(index_key) => left_out.want_indexed(index_key),
-                Group::All | Group::Namespace(_) => left_out.want_all(),
-            })?;
+            self.want(state, namespace, |left_out| left_out.want_group(group))?;
             Ok(read(&mut state.group(group)))
         })
     }
@@ -379,6 +376,7 @@ impl Store {
             && let Some(watch) = state.watch_mut(&key.namespace)
             && !watch.left_out.is_wanted(&key)
             && let Some(index_keys) = self.encoder.left_out(kind, json)
+            && !index_keys.iter().any(|index_key| watch.left_out.wants(Group::Indexed(*index_key)))
         {
             self.announce_left_out(&key, &index_keys);
             watch.left_out.insert(&key, identity.version(), index_keys);

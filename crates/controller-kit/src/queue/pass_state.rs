@@ -62,6 +62,11 @@ impl PassState {
         }
     }
 
+    /// How many topics it has subscribed to so far.
+    pub fn topic_count(&self) -> usize {
+        self.record.lock().topics.len()
+    }
+
     pub fn again_after(&self, delay: Duration) {
         let again = &mut self.record.lock().again;
         *again = Some(again.map_or(delay, |sooner| sooner.min(delay)));

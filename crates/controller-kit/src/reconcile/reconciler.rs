@@ -114,7 +114,13 @@ async fn serve<R: Reconciler>(
     let (kind, meta) = (status.kind().clone(), status.metadata().clone());
     let held = R::FINALIZER.filter(|finalizer| has_finalizer(&meta, finalizer));
     let deleted = meta.deletion_timestamp.is_some();
-    if !reconciler.in_shard(pass, &meta)? || (deleted && held.is_none()) {
+    let topics = pass.state.topic_count();
+    if !reconciler.in_shard(pass, &meta)? {
+        // If its own labels decided, only a change to the object can bring it here, and that names its key anew.
+        let is_by_labels = pass.state.topic_count() == topics && !pass.kit().in_shard(&meta);
+        return Ok(if is_by_labels { Next::Forget } else { Next::Idle });
+    }
+    if deleted && held.is_none() {
         return Ok(Next::Idle);
     }
 

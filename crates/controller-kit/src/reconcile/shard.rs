@@ -14,12 +14,19 @@ use crate::base::{Key, Metadata, Selector};
 use crate::cache::{Watch, keep_only};
 
 impl Kit {
+    /// Leaves out of a cache of primaries those whose labels put them in another shard. See
+    /// [`follow_shard`](Self::follow_shard) for what that means to a read.
+    pub fn leave_out_other_shards(&self, primaries: Watch) -> Watch {
+        let Some(shard) = self.shard() else { return primaries };
+        primaries.leave_out(Arc::new(move |object| !selects(&shard, object)))
+    }
+
     /// Leaves out of a cache the objects that belong to another shard's primary, which `primary_of` names. It gets
     /// the object before any shape, and may be wrong at the cost of a request.
     ///
     /// An object that is left out never seems absent. A read that would find it fails as `Syncing` and has it
     /// fetched, and the pass runs again then. After one read of a whole namespace, or of all objects, the cache keeps
-    /// everything. No loop runs for an object while it is left out.
+    /// all of those. No loop runs for an object while it is left out.
     pub fn follow_shard<K: 'static>(
         &self,
         watch: Watch,
@@ -29,8 +36,10 @@ impl Kit {
         let Some(shard) = self.shard() else { return watch };
         let cache = primaries.clone();
         self.leave_out(watch, slice::from_ref(primaries), move |object| {
-            let primary = primary_of(object).and_then(|key| cache.last_known(&key));
-            primary.is_some_and(|(_, Metadata { metadata })| !shard.matches(&metadata))
+            primary_of(object).is_some_and(|key| match cache.last_known(&key) {
+                Some((_, Metadata { metadata })) => !shard.matches(&metadata),
+                None => cache.store().is_left_out(&key),
+            })
         })
     }
 
@@ -59,15 +68,25 @@ impl Kit {
     pub fn keep_of_other_shards(&self, watch: Watch, pointers: &'static [&'static str]) -> Watch {
         let Some(shard) = self.shard() else { return watch };
         watch.shape(move |object| {
-            if !shard.matches_by(|key| object["metadata"]["labels"][key].as_str()) {
+            if !selects(&shard, object) {
                 keep_only(object, pointers.iter().chain(&["/metadata/labels"]));
             }
         })
     }
 
+    /// [`in_shard`](Self::in_shard) for the shapes, indexes and tests of a watch, which get objects as JSON.
+    pub fn shard_test(&self) -> impl Fn(&Value) -> bool + Clone + Send + Sync + use<> {
+        let shard = self.shard();
+        move |object| shard.as_ref().is_none_or(|shard| selects(shard, object))
+    }
+
     fn shard(&self) -> Option<Selector> {
         self.options.watch_label_selector.clone().filter(|shard| !shard.is_empty())
     }
+}
+
+fn selects(shard: &Selector, object: &Value) -> bool {
+    shard.matches_by(|key| object["metadata"]["labels"][key].as_str())
 }
 
 impl Pass {

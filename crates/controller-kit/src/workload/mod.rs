@@ -10,7 +10,7 @@ use flotilla_api_types::capi::{self, Cluster};
 
 pub use self::kubeconfig::Rejection;
 pub use self::obstacle::{Obstacle, Reason};
-pub use self::secrets::{Kubeconfigs, kubeconfig_key};
+pub use self::secrets::{Kubeconfigs, cluster_of_kubeconfig, kubeconfig_key};
 use crate::base::Kind;
 use crate::cache::Watch;
 use crate::client::Api;

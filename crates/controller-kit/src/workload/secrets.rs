@@ -17,6 +17,11 @@ pub fn kubeconfig_key(cluster: &Key) -> Key {
     Key::new(&cluster.namespace, format!("{}-kubeconfig", cluster.name))
 }
 
+/// The key of the Cluster whose kubeconfig a Secret with this key would hold.
+pub fn cluster_of_kubeconfig(secret: &Key) -> Option<Key> {
+    Some(Key::new(&secret.namespace, secret.name.strip_suffix("-kubeconfig")?))
+}
+
 #[derive(Deserialize)]
 struct KubeconfigSecret {
     #[serde(default)]

@@ -21,7 +21,7 @@ use std::time::Duration;
 use flotilla_api_types::discovery::latest::DiscoveryConfig;
 use flotilla_api_types::discovery::{CONFIG_NAME, DiscoveryConfigStatus};
 use flotilla_controller_kit::{
-    Done, Failure, Key, Kit, Loop, Pass, Reconciler, SetupError, StatusOf,
+    Done, Failure, Key, Kit, Loop, Pass, Reconciler, Select, SetupError, StatusOf,
 };
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 
@@ -102,6 +102,8 @@ impl Reconciler for Configs {
         let Self { caches, args, client, .. } = self;
         // A result that is reached without the cache must not stand once the cache is back.
         caches.clusters.kind(pass)?;
+        // A config that has come from another shard brings its clusters along, even while OCM is down.
+        caches.clusters.any(pass, Select::Namespace(&pass.key().namespace))?;
         let secret_key = Key::new(&pass.key().namespace, &config.spec.credential);
         let secret = caches.secrets.get(pass, &secret_key).await?;
         let secret = secret.as_deref();

@@ -214,6 +214,34 @@ fn pause_shards_and_shadow_mode_hold_writes_back() {
 }
 
 #[test]
+fn a_config_brings_its_clusters_to_another_shard_even_while_ocm_is_down() {
+    let fixture = Fixture::new(&[("a", "OCP")]);
+    let plane = &fixture.plane;
+    let move_to =
+        |shard| plane.patch(CONFIG, MAIN, json!({"metadata": {"labels": {"shard": shard}}}));
+    let start = |shard| {
+        let selector = format!("--watch-label-selector=shard={shard}");
+        fixture.launch().args([&selector, "--publish-cluster-profiles"]).start()
+    };
+    move_to("one");
+    let (first, second) = (start("one"), start("two"));
+    plane.wait_reason(FOUND, "default/id-a", "Managed", "NotImported");
+    plane.wait_exists("ClusterProfile", "default/id-a");
+    first.settle();
+    first.terminate();
+    second.settle();
+    let passes = [("controller", "discoveredcluster")];
+    assert_eq!(second.metrics().sum("controller_runtime_reconcile_total", &passes), 0.0);
+
+    fixture.ocm.rule(|_, _| Some(Fault::Status(503)));
+    plane.delete("ClusterProfile", "default/id-a");
+    plane.apply(managed_cluster(json!({"name": "a", "labels": {"clusterID": "id-a"}})));
+    move_to("two");
+    plane.wait_reason(FOUND, "default/id-a", "Managed", "ImportedAsManagedCluster");
+    plane.wait_exists("ClusterProfile", "default/id-a");
+}
+
+#[test]
 fn cluster_profiles_are_kept_current_and_those_of_others_are_left_alone() {
     let fixture = Fixture::new(&[("a", "OCP"), ("b", "OCP")]);
     let (plane, kind) = (&fixture.plane, "ClusterProfile");

@@ -74,6 +74,9 @@ impl ZoneReconciler {
             return Ok(());
         };
         let in_shard = pass.kit().in_shard(status.metadata());
+        if in_shard && pass.kit().options().watch_label_selector.is_some() {
+            self.caches.keep_records(&key.namespace)?;
+        }
         let observed = zones.get(pass, key).and_then(|zone| {
             zone.map(|zone| observe(pass, &self.caches, &self.state, zone)).transpose()
         });

@@ -37,11 +37,16 @@ impl std::ops::Deref for Cluster {
 
 impl Cluster {
     pub fn start() -> Self {
+        Self::start_with(&[])
+    }
+
+    pub fn start_with(args: &[&str]) -> Self {
         let (plane, transfers) = (PLANES.lease(), Port::reserve());
         let flags =
             ["bind-address", "address"].map(|flag| format!("--transfer-{flag}={transfers}"));
         let launch = plane.controller(env!("CARGO_BIN_EXE_dns-zone-controller"));
-        let controller = launch.args(flags).arg("--check-interval=1s").start();
+        let controller =
+            launch.args(flags).arg("--check-interval=1s").args(args.iter().copied()).start();
         let fanout = plane.controller(FANOUT).start();
         Self { controller, _fanout: fanout, _transfers: transfers, node: Node::default(), plane }
     }

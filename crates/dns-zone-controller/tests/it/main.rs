@@ -7,4 +7,5 @@ mod claims;
 mod cluster;
 mod pods;
 mod records;
+mod shards;
 mod takeover;

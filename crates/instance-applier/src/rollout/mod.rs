@@ -98,6 +98,8 @@ impl Rollouts {
                 let step = Step { pass, rollouts: self, id, head, members };
                 step.take(rollout, &mut memory.confirmed).await
             }
+            // A shard is fetching the others' instances, and no answer is right before it has them.
+            Err(failure) if failure.is_transient() => return Err(failure.clone()),
             Err(failure) => Err(failure.clone()),
         };
         let fault = ready.as_ref().err().cloned();

@@ -1,6 +1,7 @@
 //! The calls. Each goes to the configured address: links in replies and redirects are never followed.
 
 use std::collections::HashMap;
+use std::convert::identity;
 use std::time::Duration;
 
 use reqwest::header::{ACCEPT, HeaderMap, HeaderValue};
@@ -77,9 +78,10 @@ impl Client {
         Ok(Self { http, base: config.url.clone(), session })
     }
 
-    /// Every entry that the user may see. An entry may come twice; the later one is the newer.
-    pub async fn entries(&self) -> Result<Vec<Entry>, Error> {
-        self.all_pages(self.url(&["clusters"])).await
+    /// Every entry that the user may see. An entry may come twice; the later one is the newer. `keep` gets each as its
+    /// page arrives.
+    pub async fn entries<K>(&self, keep: impl FnMut(Entry) -> K) -> Result<Vec<K>, Error> {
+        self.all_pages(self.url(&["clusters"]), keep).await
     }
 
     pub async fn entry(&self, id: &str) -> Result<Entry, Error> {
@@ -121,7 +123,7 @@ impl Client {
     pub async fn tokens(&self, id: &str) -> Result<Vec<SecretString>, Error> {
         let mut url = self.url(&["clusterregistrationtokens"]);
         url.query_pairs_mut().append_pair("clusterId", id);
-        let tokens: Vec<Token> = self.all_pages(url).await?;
+        let tokens: Vec<Token> = self.all_pages(url, identity).await?;
         // Rancher ignores a filter that it does not know, and another entry's token must never be used.
         Ok(tokens
             .into_iter()
@@ -132,7 +134,7 @@ impl Client {
 
     /// The registration tokens of every entry that the user may see.
     pub async fn all_tokens(&self) -> Result<Vec<Token>, Error> {
-        self.all_pages(self.url(&["clusterregistrationtokens"])).await
+        self.all_pages(self.url(&["clusterregistrationtokens"]), identity).await
     }
 
     pub async fn create_token(&self, id: &str) -> Result<(), Error> {
@@ -154,16 +156,17 @@ impl Client {
         endpoint(&self.base, &[&["v3"], segments].concat())
     }
 
-    async fn all_pages<T: DeserializeOwned + Send + 'static>(
+    async fn all_pages<T: DeserializeOwned + Send + 'static, K>(
         &self,
         first: Url,
-    ) -> Result<Vec<T>, Error> {
+        mut keep: impl FnMut(T) -> K,
+    ) -> Result<Vec<K>, Error> {
         let mut items = Vec::new();
         let mut markers = HashMap::<String, u8>::new();
         let mut url = first.clone();
         loop {
-            let mut page: Page<T> = body::json(self.call(Method::GET, url, None).await?).await?;
-            items.append(&mut page.data);
+            let page: Page<T> = body::json(self.call(Method::GET, url, None).await?).await?;
+            items.extend(page.data.into_iter().map(&mut keep));
             if page.pagination.next.is_empty() {
                 let cut_short = page.pagination.partial && markers.is_empty();
                 return if cut_short {

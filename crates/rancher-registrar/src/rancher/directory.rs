@@ -2,6 +2,7 @@
 //! old to show.
 
 use std::collections::{BTreeSet, HashMap, HashSet};
+use std::rc::Rc;
 
 use jiff::Timestamp;
 
@@ -13,7 +14,7 @@ pub struct Directory {
     /// The listing's place in the order in which listings were begun; 0 before the first.
     serial: u64,
     begun: Timestamp,
-    entries: HashMap<String, Entry>,
+    entries: HashMap<String, Rc<Entry>>,
     by_mark: BTreeSet<(String, String)>,
     by_name: BTreeSet<(String, String)>,
     newer: HashMap<String, NewerReply>,
@@ -52,7 +53,13 @@ impl Directory {
 
     /// The entry with this ID, be it removed.
     pub fn get(&self, id: &str) -> Option<&Entry> {
-        self.entries.get(id)
+        self.entries.get(id).map(Rc::as_ref)
+    }
+
+    /// The known entry if it equals this one, so that a listing takes memory only for what has changed.
+    pub fn share(&self, entry: Entry) -> Rc<Entry> {
+        let known = self.entries.get(&entry.id).filter(|known| ***known == entry);
+        known.cloned().unwrap_or_else(|| Rc::new(entry))
     }
 
     /// Whether the entry is known only from the reply to its creation.
@@ -62,12 +69,12 @@ impl Directory {
 
     /// The entries, not removed, that bear this Cluster's mark.
     pub fn marked(&self, uid: &str) -> impl Iterator<Item = &Entry> {
-        ids(&self.by_mark, uid.to_owned()).filter_map(|id| self.entries.get(id))
+        ids(&self.by_mark, uid.to_owned()).filter_map(|id| self.get(id))
     }
 
     /// An entry, not removed, with this name in any letter case.
     pub fn named(&self, name: &str) -> Option<&Entry> {
-        ids(&self.by_name, name.to_lowercase()).find_map(|id| self.entries.get(id))
+        ids(&self.by_name, name.to_lowercase()).find_map(|id| self.get(id))
     }
 
     /// Takes in a reply that came after listing `serial` was begun. `hidden_until` is for a new entry.
@@ -76,19 +83,22 @@ impl Directory {
         let before = self.newer.get(&entry.id).and_then(|reply| reply.hidden_until);
         let hidden_until = before.or(hidden_until.filter(|_| unlisted));
         self.newer.insert(entry.id.clone(), NewerReply { serial, hidden_until });
-        self.insert(entry);
+        self.insert(entry.into());
     }
 
     /// Takes in a complete listing, and returns the marks of the entries that it changed.
     pub fn replace(
         &mut self,
-        listed: Vec<Entry>,
+        listed: impl IntoIterator<Item: Into<Rc<Entry>>>,
         serial: u64,
         begun: Timestamp,
     ) -> HashSet<String> {
         (self.serial, self.begun) = (serial, begun);
-        let mut listed: HashMap<String, Entry> =
-            listed.into_iter().map(|entry| (entry.id.clone(), entry)).collect();
+        let mut listed: HashMap<String, Rc<Entry>> = listed
+            .into_iter()
+            .map(Into::into)
+            .map(|entry: Rc<Entry>| (entry.id.clone(), entry))
+            .collect();
         self.newer.retain(|id, reply| {
             if listed.contains_key(id) {
                 reply.hidden_until = None;
@@ -105,7 +115,7 @@ impl Directory {
         for id in changed {
             let (old, new) = (self.remove(&id), listed.remove(&id));
             marks.extend(
-                [&old, &new].into_iter().flatten().filter_map(Entry::mark).map(str::to_owned),
+                [&old, &new].into_iter().flatten().filter_map(|it| it.mark()).map(str::to_owned),
             );
             if let Some(new) = new {
                 self.insert(new);
@@ -114,7 +124,7 @@ impl Directory {
         marks
     }
 
-    fn insert(&mut self, entry: Entry) {
+    fn insert(&mut self, entry: Rc<Entry>) {
         self.remove(&entry.id);
         if !entry.is_removed() {
             self.by_mark.extend(entry.mark().map(|mark| (mark.to_owned(), entry.id.clone())));
@@ -123,7 +133,7 @@ impl Directory {
         self.entries.insert(entry.id.clone(), entry);
     }
 
-    fn remove(&mut self, id: &str) -> Option<Entry> {
+    fn remove(&mut self, id: &str) -> Option<Rc<Entry>> {
         let old = self.entries.remove(id)?;
         self.by_mark.remove(&(old.mark().unwrap_or_default().to_owned(), old.id.clone()));
         self.by_name.remove(&(old.name.to_lowercase(), old.id.clone()));
@@ -175,7 +185,7 @@ mod tests {
         directory.record_reply(entry("2", "b"), 1, Some(at(60)));
         directory.replace(vec![entry("2", "b")], 2, at(58));
         assert!(directory.is_unlisted("1") && !directory.is_unlisted("2"));
-        assert_eq!(marks(directory.replace(vec![], 3, at(59))), ["b"]);
-        assert_eq!(marks(directory.replace(vec![], 4, at(60))), ["a"]);
+        assert_eq!(marks(directory.replace(None::<Entry>, 3, at(59))), ["b"]);
+        assert_eq!(marks(directory.replace(None::<Entry>, 4, at(60))), ["a"]);
     }
 }

@@ -25,9 +25,30 @@ fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     Ok(Option::deserialize(input)?.unwrap_or_default())
 }
 
-fn labels<'de, D: Deserializer<'de>>(input: D) -> Result<Labels, D::Error> {
+/// The labels of an entry. Thousands are kept, and a map would take more memory than all the rest of each.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct EntryLabels(Box<[(Box<str>, Box<str>)]>);
+
+impl EntryLabels {
+    pub fn get(&self, key: &str) -> Option<&str> {
+        self.0.iter().find(|(found, _)| **found == *key).map(|(_, value)| &**value)
+    }
+
+    pub fn to_map(&self) -> Labels {
+        self.0.iter().map(|(key, value)| (key.to_string(), value.to_string())).collect()
+    }
+}
+
+impl From<Labels> for EntryLabels {
+    fn from(labels: Labels) -> Self {
+        Self(labels.into_iter().map(|(key, value)| (key.into(), value.into())).collect())
+    }
+}
+
+fn labels<'de, D: Deserializer<'de>>(input: D) -> Result<EntryLabels, D::Error> {
     let all: BTreeMap<String, Option<String>> = or_empty(input)?;
-    Ok(all.into_iter().map(|(key, value)| (key, value.unwrap_or_default())).collect())
+    Ok(Labels::from_iter(all.into_iter().map(|(key, value)| (key, value.unwrap_or_default())))
+        .into())
 }
 
 fn is_set<'de, D: Deserializer<'de>>(input: D) -> Result<bool, D::Error> {
@@ -66,7 +87,7 @@ pub struct Entry {
     #[serde(default, rename = "fleetWorkspaceName", deserialize_with = "is_set")]
     pub in_fleet: bool,
     #[serde(default, deserialize_with = "labels")]
-    pub labels: Labels,
+    pub labels: EntryLabels,
     #[serde(default, deserialize_with = "or_empty")]
     pub created: String,
     #[serde(default, deserialize_with = "or_empty")]
@@ -76,7 +97,7 @@ pub struct Entry {
 impl Entry {
     /// The UID of the Cluster that it belongs to.
     pub fn mark(&self) -> Option<&str> {
-        self.labels.get(MARK_LABEL).map(String::as_str)
+        self.labels.get(MARK_LABEL)
     }
 
     /// Whether it belongs to the Cluster with this UID and has not been removed.
@@ -204,7 +225,7 @@ mod tests {
             {"id":"b","labels":{"k":null},"links":{"self":"https://elsewhere.example"}}]}"#;
         let page: Page<Entry> = serde_json::from_str(text).unwrap();
         assert!(!page.data[0].is_connected() && !page.data[0].is_removed());
-        assert_eq!(page.data[1].labels["k"], "");
+        assert_eq!(page.data[1].labels.get("k"), Some(""));
         let empty: Page<Entry> =
             serde_json::from_str(r#"{"type":"collection","data":null}"#).unwrap();
         assert!(empty.data.is_empty());

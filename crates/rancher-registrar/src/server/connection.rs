@@ -228,7 +228,8 @@ impl ServerConnection {
         let busy = in_a_row && self.waiting.borrow().len() > 1;
         self.gap.set(if busy { LONGEST_GAP.min(self.gap.get() * 2) } else { SHORTEST_GAP });
 
-        let result = self.client.entries().await.map(|entries| {
+        let listed = self.client.entries(|entry| self.directory().share(entry)).await;
+        let result = listed.map(|entries| {
             let mut woken = self.directory.borrow_mut().replace(entries, serial, begun_at);
             woken.extend(
                 self.waiting

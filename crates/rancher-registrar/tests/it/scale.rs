@@ -76,6 +76,7 @@ fn a_shard_takes_over_a_cluster_that_it_had_left_out() {
     });
     let fetched = moved.only(|request| request.verb == "list" && request.name == "a");
     assert_eq!(fetched.count("list", "rancherregistrations"), 1, "{moved}");
+    assert_eq!(moved.count("list", "clusters"), 0, "{moved}");
     assert_eq!(setup.rancher.count(Call::Create), 1);
     assert_eq!(
         setup.plane.object(REGISTRATION, id)["metadata"]["uid"],

@@ -5,29 +5,25 @@ mod growth;
 mod lap;
 mod output;
 mod peer;
+mod setup;
 mod shards;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use jiff::Timestamp;
-
-use self::floor::Recording;
 pub use self::growth::run_growth;
-use self::lap::{Lap, say_ratios, say_times};
+use self::lap::{say_ratios, say_times};
 use self::output::{mebibytes, say};
-use self::shards::{Outcome, Share};
-use crate::scenario::{SHARD_LABEL, Scenario, Workload};
+use self::setup::{Bench, LIMIT};
+pub use self::shards::run_shards;
+use crate::scenario::Scenario;
 use crate::wait::time_until;
-use crate::{ControlPlane, Controller, Launch, Proxy, Requests, eventually_within};
+use crate::{Controller, Requests};
 
-/// The default of `--concurrency`.
-const CONCURRENCY: usize = 16;
 const CHANGES: usize = 100;
 /// No change is begun after this long.
 const CHANGING: Duration = Duration::from_secs(30);
 const IDLING: Duration = Duration::from_secs(5);
-const LIMIT: Duration = Duration::from_secs(3600);
 
 /// What to measure.
 pub struct Plan {
@@ -39,8 +35,6 @@ pub struct Plan {
     pub runs: usize,
     /// Whether to measure the floor, before each run.
     pub floor: bool,
-    /// Whether to run three shards too.
-    pub shards: bool,
     /// Whether the binary is a debug build, whose times are not judged.
     pub debug: bool,
     /// An upstream binary to run the same workload with.
@@ -49,25 +43,13 @@ pub struct Plan {
     pub released: Option<PathBuf>,
 }
 
-struct Bench {
-    plane: ControlPlane,
-    workload: Box<dyn Workload>,
-}
-
 /// Runs one controller's benchmark, prints its figures, and returns what is wrong with them.
 pub fn run(scenario: &Scenario, plan: &Plan) -> Vec<String> {
     println!("{}, size {}", scenario.name, plan.size);
-    let plane = ControlPlane::start();
-    scenario.install(&plane);
-    let mut bench = Bench { workload: (scenario.workload)(&plane), plane };
-    let empty = bench.launch(&plan.program).start();
-    empty.settle();
-    let idle = empty.process().usage().resident;
-    say("memory with no objects", mebibytes(idle));
-    drop(empty);
+    let mut bench = Bench::start(scenario);
+    bench.idle(&plan.program);
     bench.workload.populate(&bench.plane, plan.size);
-    if plan.floor || plan.runs > 1 || plan.shards || plan.peer.is_some() || plan.released.is_some()
-    {
+    if plan.floor || plan.runs > 1 || plan.peer.is_some() || plan.released.is_some() {
         bench.plane.snapshot();
     }
 
@@ -91,17 +73,12 @@ pub fn run(scenario: &Scenario, plan: &Plan) -> Vec<String> {
     if plan.released.is_some() {
         say_ratios(&laps, &released_laps, "the release's");
     }
-    let (alone, mut faults) = (share(&controller, idle), Vec::new());
+    let mut faults = Vec::new();
     let median = bench.carry_on(controller, plan.size);
     if let Some(limit) =
         bench.workload.change_limit().filter(|limit| median > *limit && !plan.debug)
     {
         faults.push(format!("the median change takes {median:.1?}, which is over {limit:?}"));
-    }
-    if plan.shards {
-        let outcome = bench.shards(&plan.program, alone, idle);
-        outcome.say();
-        faults.extend(outcome.faults(bench.workload.shared_by_shards()));
     }
     if let Some(peer) = &plan.peer {
         println!("  peer {}", peer.display());
@@ -114,50 +91,7 @@ pub fn run(scenario: &Scenario, plan: &Plan) -> Vec<String> {
     faults
 }
 
-fn share(controller: &Controller, idle: u64) -> Share {
-    let memory = controller.process().usage().peak_resident.saturating_sub(idle);
-    Share { writes: controller.requests().writes().len(), memory }
-}
-
 impl Bench {
-    fn launch(&self, program: &Path) -> Launch<'_> {
-        self.workload.configure(self.plane.controller(program))
-    }
-
-    fn rewind(&mut self) {
-        self.plane.rewind();
-        self.workload.rewind();
-    }
-
-    /// While a controller is busy, nothing but its metrics is read, so that the measuring takes little from it.
-    fn converge(&self, controllers: &[Controller]) {
-        eventually_within(LIMIT, "the workload to converge", || {
-            for controller in controllers {
-                controller.wait_ready_within(LIMIT);
-                eventually_within(LIMIT, "the queues to empty", || {
-                    std::thread::sleep(Duration::from_millis(100));
-                    Some(()).filter(|()| controller.backlog() == 0.0).ok_or_else(String::new)
-                });
-                controller.settle_within(LIMIT);
-            }
-            self.workload.converged(&self.plane)
-        });
-    }
-
-    fn lap(&mut self, program: &Path, recording: Option<&Recording>) -> (Lap, Controller) {
-        let floor = recording.map(|recording| {
-            let (floor, refused) = recording.replay(CONCURRENCY);
-            self.rewind();
-            (floor.as_secs_f64(), refused)
-        });
-        let launch = self.launch(program);
-        let began = Timestamp::now();
-        let controllers = [launch.spawn()];
-        self.converge(&controllers);
-        let [controller] = controllers;
-        (Lap { floor, ..Lap::of(&controller, began) }, controller)
-    }
-
     /// Measures the rest on a controller that has just converged. Returns the median time from change to effect.
     fn carry_on(&mut self, mut controller: Controller, size: usize) -> Duration {
         let requests = controller.requests();
@@ -202,29 +136,6 @@ impl Bench {
 
     fn change(&mut self, round: usize) -> Duration {
         time_until(crate::patience() * 2, || self.workload.change(&self.plane, round))
-    }
-
-    fn record(&mut self, program: &Path) -> Recording {
-        let (own, remote) = (Proxy::start(&self.plane), self.workload.record_remote(&self.plane));
-        self.converge(&[self.launch(program).through(&own).spawn()]);
-        self.rewind();
-        Recording { own, remote }
-    }
-
-    fn shards(&mut self, program: &Path, alone: Share, idle: u64) -> Outcome {
-        self.rewind();
-        let shards = [0, 1, 2].map(|shard| {
-            self.launch(program)
-                .arg(format!("--watch-label-selector={SHARD_LABEL}={shard}"))
-                .spawn()
-        });
-        self.converge(&shards);
-        let writes = shards.each_ref().map(|shard| shard.requests().writes());
-        let overlaps = shards::overlaps(writes.iter().map(|writes| &writes[..]));
-        let shards = shards.map(|shard| share(&shard, idle));
-        let whole = [self.launch(program).spawn()];
-        self.converge(&whole);
-        Outcome { alone, shards, overlaps, left_to_do: whole[0].requests().writes().len() }
     }
 }
 

@@ -1,32 +1,70 @@
 //! What three shards must do, beside one process.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
 use super::output::{mebibytes, say};
-use crate::Request;
+use super::setup::Bench;
+use crate::scenario::{SHARD_LABEL, Scenario};
+use crate::{Controller, Request};
 
 /// Below this much memory above idle, most of it is code and buffers that every process needs whole.
 const LEAST_JUDGED: u64 = 32 << 20;
 
-/// What one process did with the workload.
-#[derive(Clone, Copy)]
-pub(super) struct Share {
-    pub writes: usize,
-    /// Its peak of resident memory, less that of a process with no objects.
-    pub memory: u64,
+/// Runs a [divided](crate::scenario::Workload::divide) workload in one process and then in three. Prints the figures,
+/// and returns what is wrong with them.
+pub fn run_shards(
+    scenario: &Scenario,
+    program: &Path,
+    size: Option<usize>,
+    data: usize,
+) -> Vec<String> {
+    let mut bench = Bench::start(scenario);
+    let own_size = bench.workload.divide(data);
+    let size = size.unwrap_or(own_size);
+    println!("{}, three shards, size {size}", scenario.name);
+    let idle = bench.idle(program);
+    bench.workload.populate(&bench.plane, size);
+    bench.plane.snapshot();
+    let share = |controller: &Controller| Share {
+        writes: controller.requests().writes().len(),
+        memory: controller.process().usage().peak_resident.saturating_sub(idle),
+    };
+    let alone = share(&bench.lap(program, None).1);
+
+    bench.rewind();
+    let shards = [0, 1, 2].map(|shard| {
+        bench.launch(program).arg(format!("--watch-label-selector={SHARD_LABEL}={shard}")).spawn()
+    });
+    bench.converge(&shards);
+    let writes = shards.each_ref().map(|shard| shard.requests().writes());
+    let overlaps = overlaps(writes.iter().map(|writes| &writes[..]));
+    let shards = shards.map(|shard| share(&shard));
+    let left_to_do = share(&bench.lap(program, None).1).writes;
+    let outcome = Outcome { alone, shards, overlaps, left_to_do };
+    outcome.say();
+    outcome.faults(bench.workload.shared_by_shards())
 }
 
-pub(super) struct Outcome {
-    pub alone: Share,
-    pub shards: [Share; 3],
+/// What one process did with the workload.
+#[derive(Clone, Copy)]
+struct Share {
+    writes: usize,
+    /// Its peak of resident memory, less that of a process with no objects.
+    memory: u64,
+}
+
+struct Outcome {
+    alone: Share,
+    shards: [Share; 3],
     /// How many objects of each resource several shards wrote.
-    pub overlaps: BTreeMap<String, usize>,
+    overlaps: BTreeMap<String, usize>,
     /// What one process wrote once the shards had finished.
-    pub left_to_do: usize,
+    left_to_do: usize,
 }
 
 /// How many objects of each resource are written in more than one of these lists.
-pub(super) fn overlaps<'a>(writes: impl Iterator<Item = &'a [Request]>) -> BTreeMap<String, usize> {
+fn overlaps<'a>(writes: impl Iterator<Item = &'a [Request]>) -> BTreeMap<String, usize> {
     let mut writers: BTreeMap<_, BTreeSet<usize>> = BTreeMap::new();
     for (shard, writes) in writes.enumerate() {
         let is_stored = |write: &&Request| write.code.is_some_and(|code| code < 300);
@@ -43,7 +81,7 @@ pub(super) fn overlaps<'a>(writes: impl Iterator<Item = &'a [Request]>) -> BTree
 }
 
 impl Outcome {
-    pub fn say(&self) {
+    fn say(&self) {
         let (writes, alone) = (self.shards.map(|shard| shard.writes), self.alone.writes);
         say("three shards", format_args!("{writes:?} writes, against {alone} alone"));
         say("  objects that several wrote", format_args!("{:?}", self.overlaps));
@@ -51,20 +89,23 @@ impl Outcome {
         let memory = self.shards.map(|shard| mebibytes(shard.memory)).join(", ");
         let alone = mebibytes(self.alone.memory);
         say("  memory above idle", format_args!("{memory}, against {alone} alone"));
-        if let Some(why) = self.why_memory_is_not_judged() {
-            say("  memory is not judged", why);
+        let share = self.most_memory() as f64 / self.alone.memory as f64;
+        say("  the largest shard's share", format_args!("{share:.2}"));
+        if !self.is_memory_judged() {
+            say("  memory is not judged", "the size is too small");
         }
     }
 
-    fn why_memory_is_not_judged(&self) -> Option<&'static str> {
-        if self.shards.iter().any(|shard| shard.writes * 10 > self.alone.writes * 9) {
-            return Some("this workload gives one shard all the work");
-        }
-        (self.alone.memory < LEAST_JUDGED).then_some("the size is too small")
+    fn is_memory_judged(&self) -> bool {
+        self.alone.memory >= LEAST_JUDGED
+    }
+
+    fn most_memory(&self) -> u64 {
+        self.shards.iter().map(|shard| shard.memory).max().unwrap_or_default()
     }
 
     /// What is wrong. Only objects of the resources in `shared` may have several writers.
-    pub fn faults(&self, shared: &[&str]) -> Vec<String> {
+    fn faults(&self, shared: &[&str]) -> Vec<String> {
         let mut faults = Vec::new();
         if self.left_to_do > 0 {
             faults.push(format!("the shards left {} writes undone", self.left_to_do));
@@ -81,8 +122,8 @@ impl Outcome {
                 self.alone.writes
             ));
         }
-        let most = self.shards.iter().map(|shard| shard.memory).max().unwrap_or_default();
-        if self.why_memory_is_not_judged().is_none() && most * 2 > self.alone.memory {
+        let most = self.most_memory();
+        if self.is_memory_judged() && most * 2 > self.alone.memory {
             let [most, alone] = [most, self.alone.memory].map(mebibytes);
             faults.push(format!("a shard takes {most} above idle, which is over half of {alone}"));
         }

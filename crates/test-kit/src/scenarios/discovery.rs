@@ -30,7 +30,7 @@ pub const SCENARIO: Scenario = Scenario {
             used_secret: None,
         })
     },
-    workload: |_| Box::new(Load { ocm: Ocm::start(Vec::new()), size: 0 }),
+    workload: |_| Box::new(Load { ocm: Ocm::start(Vec::new()), size: 0, namespaces: &["default"] }),
     size: 10_000,
 };
 
@@ -298,6 +298,8 @@ impl Story for Changes {
 
 /// One account, a tenth of it ROSA, beside half as many unrelated Secrets of 20 KiB.
 struct Load {
+    /// Each has a config.
+    namespaces: &'static [&'static str],
     ocm: Ocm,
     size: usize,
 }
@@ -310,7 +312,9 @@ impl Configure for Load {
 
 impl Workload for Load {
     fn populate(&mut self, plane: &ControlPlane, size: usize) {
-        self.size = size;
+        // Each config lists the same account.
+        let size = size / self.namespaces.len();
+        self.size = size * self.namespaces.len();
         let item = |n: usize| {
             let mut item =
                 subscription(&format!("c{n}"), if n.is_multiple_of(10) { "MOA" } else { "OCP" });
@@ -324,9 +328,17 @@ impl Workload for Load {
             json!({"apiVersion": "v1", "kind": "Secret", "metadata": metadata, "stringData": {"blob": "x".repeat(20 << 10)}})
         };
         plane.apply_many(&(0..size / 2).map(unrelated).collect::<Vec<_>>());
-        let [secret, mut config] = Ocm::objects("default", json!({}));
-        config["metadata"]["labels"] = json!({SHARD_LABEL: "0"});
-        plane.apply(json!([secret, config]));
+        for (shard, namespace) in self.namespaces.iter().enumerate() {
+            let [secret, mut config] = Ocm::objects(namespace, json!({}));
+            config["metadata"]["labels"] = json!({SHARD_LABEL: shard.to_string()});
+            plane.namespace(namespace);
+            plane.apply(json!([secret, config]));
+        }
+    }
+
+    fn divide(&mut self, _data: usize) -> usize {
+        self.namespaces = &["team-0", "team-1", "team-2"];
+        30_000
     }
 
     fn converged(&self, plane: &ControlPlane) -> Result<(), String> {

@@ -319,6 +319,10 @@ impl Workload for RancherWorkload {
         });
     }
 
+    fn divide(&mut self, _data: usize) -> usize {
+        10_000
+    }
+
     fn record_remote(&mut self, plane: &ControlPlane) -> Option<Proxy> {
         // A client certificate would end at the proxy.
         let (proxy, account) = (Proxy::start(&self.workload), self.workload.admin_account());

@@ -196,3 +196,32 @@ async fn a_read_of_everything_has_everything_listed() {
     store.begin_list("");
     assert!(!store.leave_out(&kind(), &Identity::of(&object), object.to_string().as_bytes()));
 }
+
+#[tokio::test]
+async fn a_read_of_a_namespace_has_only_that_one_kept() {
+    let (store, mut other) = (leaving_out(), object("second", 3));
+    other["metadata"]["namespace"] = "other".into();
+    let leaves_out = |object: &Value| {
+        store.leave_out(&kind(), &Identity::of(object), object.to_string().as_bytes())
+    };
+    assert_eq!(count(&store, Group::Namespace("other")), Some(0));
+    assert!(!store.inspect("", |watch| watch.left_out.has_fetch()));
+    assert!(!leaves_out(&other) && leaves_out(&object("first", 2)));
+
+    assert_eq!(count(&store, Group::Namespace("a")), None);
+    assert!(matches!(store.next_fetch("").await, Some(Fetch::List)));
+    store.begin_list("");
+    assert!(!store.inspect("", |watch| watch.left_out.has_fetch()));
+    assert!(!leaves_out(&object("first", 2)));
+}
+
+#[test]
+fn a_value_of_an_index_that_was_missed_once_is_not_missed_again() {
+    let (store, group) = (leaving_out(), Group::Indexed(BY_UID.key("first")));
+    assert_eq!(count(&store, group), None);
+    send(&store, &object("first", 3), false);
+    let mut next = object("first", 4);
+    next["metadata"]["name"] = "c".into();
+    send(&store, &next, true);
+    assert_eq!(count(&store, group), Some(1));
+}

@@ -13,7 +13,8 @@ pub async fn copy(steps: &mut RancherSteps<'_, '_>, entry: &mut Entry) -> Result
     let (pass, cluster, server) = (steps.cx.pass, steps.cx.cluster, steps.server);
     let copied = |entry: &Entry| plan::entry::relabelled(entry, &cluster.metadata, server);
     let Some(wanted) = copied(entry) else { return Ok(()) };
-    let key = plan::entry::changed_label(&entry.labels, &wanted).cloned().unwrap_or_default();
+    let key =
+        plan::entry::changed_label(&entry.labels.to_map(), &wanted).cloned().unwrap_or_default();
     let values: Vec<_> = server.copy_labels.iter().map(|key| wanted.get(key)).collect();
     let object = format!("Entry {} in Rancher", entry.id);
     let repair = RemoteRepair::of_field(
@@ -69,7 +70,7 @@ async fn write(
     steps.begin_write_after_read("update", &format!("the labels of {id}"))?;
     let written = steps.call(connection.client.relabel(current, &labels)).await;
     let written = written.map_err(|error| failed(id, &error))?;
-    for key in current.labels.keys().filter(|key| !labels.contains_key(*key)) {
+    for key in current.labels.to_map().keys().filter(|key| !labels.contains_key(*key)) {
         tracing::info!("removed label {key} from entry {id} in Rancher");
     }
     connection.record_reply(written.clone(), None);

@@ -100,7 +100,7 @@ impl Candidate {
     pub fn labels(&self, current: &Entry, uid: &str) -> Option<Labels> {
         let mark = [(MARK_LABEL.to_owned(), uid.to_owned())];
         (current.mark() == self.entry.mark() && !current.is_removed())
-            .then(|| current.labels.clone().into_iter().chain(mark).collect())
+            .then(|| current.labels.to_map().into_iter().chain(mark).collect())
     }
 
     /// What the Event says.
@@ -185,7 +185,10 @@ mod tests {
     #[test]
     fn an_entry_that_has_changed_hands_is_not_marked() {
         let candidate = Candidate { entry: entry("c-1", "old"), grounds: Restored };
-        assert_eq!(candidate.labels(&entry("c-1", "old"), "me"), Some(entry("c-1", "me").labels));
+        assert_eq!(
+            candidate.labels(&entry("c-1", "old"), "me"),
+            Some(entry("c-1", "me").labels.to_map())
+        );
         assert_eq!(candidate.labels(&entry("c-1", "other"), "me"), None);
     }
 }

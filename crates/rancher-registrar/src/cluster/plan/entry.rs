@@ -84,9 +84,10 @@ pub fn relabelled(
     cluster: &ObjectMeta,
     server: &RancherServerSpec,
 ) -> Option<Labels> {
-    let mut labels = entry.labels.clone();
+    let before = entry.labels.to_map();
+    let mut labels = before.clone();
     copy(cluster, server, &mut labels);
-    (labels != entry.labels && entry.belongs_to(cluster.uid.as_deref()?)).then_some(labels)
+    (labels != before && entry.belongs_to(cluster.uid.as_deref()?)).then_some(labels)
 }
 
 /// The first label that differs between the two.
@@ -155,13 +156,16 @@ mod tests {
     #[test]
     fn copied_labels_follow_the_cluster_and_others_stay() {
         let mut entry = entry("1", "me");
-        entry.labels.extend([
+        let mut labels = entry.labels.to_map();
+        labels.extend([
             (APPLY_SET.into(), "set".into()),
             ("tier".into(), "old".into()),
             ("theirs".into(), "kept".into()),
         ]);
-        entry.labels = relabelled(&entry, &cluster(), &server()).unwrap();
-        assert_eq!(json!(entry.labels), json!({"env": "prod", "theirs": "kept", MARK_LABEL: "me"}));
+        entry.labels = labels.into();
+        let labels = relabelled(&entry, &cluster(), &server()).unwrap();
+        assert_eq!(json!(labels), json!({"env": "prod", "theirs": "kept", MARK_LABEL: "me"}));
+        entry.labels = labels.into();
         assert_eq!(relabelled(&entry, &cluster(), &server()), None);
     }
 

@@ -173,7 +173,7 @@ mod tests {
             let mut directory = Directory::default();
             for (shown, serial) in listings.iter().zip(1..) {
                 let entries = shown.iter().map(|(id, (mark, gone))| if *gone { removed(entry(id, mark)) } else { entry(id, mark) });
-                directory.replace(entries.collect(), serial, at(serial as i64));
+                directory.replace(entries, serial, at(serial as i64));
                 let ours: Vec<String> = shown.iter().filter(|(_, (mark, gone))| mark == "me" && !gone).map(|(id, _)| id.clone()).collect();
                 let search = search(recorded.as_deref(), pending);
                 match (search.find(&directory), search.removal(&directory)) {

@@ -2,10 +2,11 @@
 
 use std::time::Instant;
 
+use flotilla_api_types::bindy::zone::ALLOW_ZONE_NAMESPACES;
 use serde_json::{Value, json};
 
 use super::objects::{
-    NAMESPACE, TransferPorts, ZONE, add_server, bindy, check_ready, id, start_pod, zone,
+    INSTANCE, NAMESPACE, TransferPorts, ZONE, add_server, bindy, check_ready, id, start_pod, zone,
 };
 use crate::scenario::{Configure, SHARD_LABEL, Workload};
 use crate::stand_ins::kubelet::Pod;
@@ -19,11 +20,17 @@ pub struct Records {
     pods: Vec<Pod>,
     size: usize,
     zones: usize,
+    /// Whether the zones of each shard have a namespace of their own.
+    is_divided: bool,
 }
 
 impl Records {
     fn zone_of(&self, record: usize) -> String {
         format!("z{}", record % self.zones)
+    }
+
+    fn namespace_of(&self, record: usize) -> String {
+        if self.is_divided { format!("team-{}", record % self.zones % 3) } else { NAMESPACE.into() }
     }
 
     /// How many lines of the servers' logs have this text.
@@ -41,25 +48,45 @@ impl Configure for Records {
 impl Workload for Records {
     fn populate(&mut self, plane: &ControlPlane, size: usize) {
         let zones = std::env::var("FLOTILLA_BENCH_ZONES").ok().and_then(|count| count.parse().ok());
-        (self.size, self.zones) = (size, zones.unwrap_or(1).clamp(1, size.max(1)));
+        (self.size, self.zones) =
+            (size, zones.unwrap_or(if self.is_divided { 30 } else { 1 }).clamp(1, size.max(1)));
         for (name, role) in SERVERS {
             add_server(plane, name, "dns", role);
+            if self.is_divided {
+                let annotations = json!({ALLOW_ZONE_NAMESPACES: "*"});
+                plane.patch(INSTANCE, &id(name), json!({"metadata": {"annotations": annotations}}));
+            }
             self.pods.push(start_pod(plane, name, 0));
         }
+        (0..3).for_each(|index| drop(plane.namespace(&self.namespace_of(index))));
         let zone = |index: usize| {
             let mut zone = zone(&self.zone_of(index), "dns", 300);
             zone["metadata"]["labels"][SHARD_LABEL] = json!((index % 3).to_string());
+            zone["metadata"]["namespace"] = self.namespace_of(index).into();
             zone
         };
         let record = |index: usize| {
             let (name, ip) =
                 (format!("host-{index}"), format!("10.0.{}.{}", index / 256 % 256, index % 256));
             let labels = json!({"zone": self.zone_of(index)});
-            bindy("ARecord", &name, labels, json!({"name": name, "ipv4Addresses": [ip]}))
+            let mut record =
+                bindy("ARecord", &name, labels, json!({"name": name, "ipv4Addresses": [ip]}));
+            record["metadata"]["namespace"] = self.namespace_of(index).into();
+            record
         };
         plane.apply_many(
             &(0..self.zones).map(zone).chain((0..size).map(record)).collect::<Vec<Value>>(),
         );
+    }
+
+    fn divide(&mut self, _data: usize) -> usize {
+        self.is_divided = true;
+        20_000
+    }
+
+    /// Every shard opens an instance to the controller, and a pod to its clients.
+    fn shared_by_shards(&self) -> &'static [&'static str] {
+        &["bind9instances", "pods/status"]
     }
 
     fn rewind(&mut self) {
@@ -74,7 +101,7 @@ impl Workload for Records {
     fn converged(&self, plane: &ControlPlane) -> Result<(), String> {
         [ZONE, "ARecord"]
             .iter()
-            .try_for_each(|kind| plane.list_in(kind, NAMESPACE).iter().try_for_each(check_ready))
+            .try_for_each(|kind| plane.list(kind).iter().try_for_each(check_ready))
     }
 
     fn change<'a>(

@@ -1,5 +1,7 @@
 //! One provider, and one instance in each of N namespaces.
 
+use std::net::Ipv6Addr;
+
 use serde_json::{Value, json};
 
 use super::names::{INSTANCE, PROVIDER, bindy, cluster_provider};
@@ -15,6 +17,8 @@ const LARGE: (usize, [usize; 2]) = (900_000, [24, 150]);
 #[derive(Default)]
 pub struct Servers {
     size: usize,
+    /// If each shard has a provider of its own: the size of an address list in each instance.
+    data: Option<usize>,
 }
 
 impl Configure for Servers {}
@@ -23,7 +27,18 @@ fn namespace(index: usize) -> String {
     format!("team-{index}")
 }
 
+/// Addresses that take about this many bytes, and that no other instance has.
+fn addresses(seed: usize, bytes: usize) -> Vec<String> {
+    let mut random = fastrand::Rng::with_seed(seed as u64);
+    let address = || Ipv6Addr::from(random.u128(..)).to_string();
+    std::iter::repeat_with(address).take(bytes / 42).collect()
+}
+
 impl Servers {
+    fn providers(&self) -> &'static [&'static str] {
+        if self.data.is_some() { &["dns", "dns-1", "dns-2"] } else { &["dns"] }
+    }
+
     /// How long the provider's copy takes to follow an instance that leaves it, and then comes back.
     fn one_consumer(&self, plane: &ControlPlane) -> (String, String) {
         let change = |round: usize| {
@@ -46,17 +61,30 @@ impl Workload for Servers {
         let shard = |index: usize| json!({SHARD_LABEL: (index % 3).to_string()});
         let spec =
             json!({"version": "9.18", "global": {"recursion": false, "allowQuery": ["any"]}});
-        plane.apply(bindy(PROVIDER, json!({"name": "dns", "labels": shard(0)}), spec));
+        let providers = self.providers();
+        for (index, name) in providers.iter().enumerate() {
+            plane.apply(bindy(
+                PROVIDER,
+                json!({"name": name, "labels": shard(index)}),
+                spec.clone(),
+            ));
+        }
         let of_each = |make: &dyn Fn(usize) -> Value| (0..size).map(make).collect::<Vec<_>>();
         plane.apply_many(&of_each(&|i| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": namespace(i)}})));
         plane.apply_many(&of_each(&|i| {
             let metadata = json!({"namespace": namespace(i), "name": "ns1", "labels": shard(i)});
-            bindy(
-                INSTANCE,
-                metadata,
-                json!({"clusterRef": "dns", "role": "primary", "replicas": 1}),
-            )
+            let provider = providers[i % providers.len()];
+            let mut spec = json!({"clusterRef": provider, "role": "primary", "replicas": 1});
+            if let Some(bytes) = self.data.filter(|bytes| *bytes > 0) {
+                spec["config"] = json!({"allowQuery": addresses(i, bytes)});
+            }
+            bindy(INSTANCE, metadata, spec)
         }));
+    }
+
+    fn divide(&mut self, data: usize) -> usize {
+        self.data = Some(data);
+        4000
     }
 
     /// bindy starts only with the CRDs of zones and records too.
@@ -66,9 +94,10 @@ impl Workload for Servers {
     }
 
     fn converged(&self, plane: &ControlPlane) -> Result<(), String> {
-        let counted = plane.object(PROVIDER, "dns")["status"]["instanceCount"].take();
-        if counted != self.size {
-            return Err(format!("the provider counts {counted} of {} instances", self.size));
+        let count = |name: &&str| plane.object(PROVIDER, name)["status"]["instanceCount"].as_u64();
+        let counted: u64 = self.providers().iter().filter_map(count).sum();
+        if counted != self.size as u64 {
+            return Err(format!("the providers count {counted} of {} instances", self.size));
         }
         let instances = plane.list(INSTANCE);
         let is_served =

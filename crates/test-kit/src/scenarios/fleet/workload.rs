@@ -3,7 +3,7 @@
 use serde_json::{Value, json};
 
 use super::objects::{GROUP, MAPPING, configure, expect, is_workspace, owners};
-use crate::scenario::{Configure, SHARD_LABEL, Workload};
+use crate::scenario::{Configure, SHARD_LABEL, Workload, own_text};
 use crate::stand_ins::capi::{self, CLUSTER, FLEET_CLUSTER};
 use crate::{ControlPlane, Controller, id_of};
 
@@ -13,6 +13,8 @@ const STATUS_CHANGES: usize = 100;
 #[derive(Default)]
 pub(super) struct ReadyClusters {
     size: usize,
+    /// The size of a file in each control plane.
+    data: usize,
 }
 
 fn id(number: usize) -> String {
@@ -36,17 +38,25 @@ impl Workload for ReadyClusters {
         for number in 0..self.namespaces() {
             plane.namespace(&format!("team-{number}"));
         }
-        let cluster = |number| {
-            capi::cluster(
-                &id(number),
-                "classes/small",
-                json!({SHARD_LABEL: (number % 3).to_string()}),
-            )
+        let objects = |number: usize| {
+            let labels = json!({SHARD_LABEL: (number % 3).to_string()});
+            let mut objects =
+                capi::with_references(capi::cluster(&id(number), "classes/small", labels));
+            if self.data > 0 {
+                let file = json!({"path": "/etc/own", "content": own_text(number, self.data)});
+                objects[0]["spec"]["kubeadmConfigSpec"]["files"] = json!([file]);
+            }
+            json!(objects)
         };
-        plane.each(&(0..size).map(cluster).collect::<Vec<_>>(), &|cluster| {
-            plane.apply(capi::with_references(cluster.clone()).to_vec());
-            capi::initialize(plane, &id_of(cluster));
+        plane.each(&Vec::from_iter((0..size).map(objects)), &|objects| {
+            plane.apply(objects);
+            capi::initialize(plane, &id_of(&objects[2]));
         });
+    }
+
+    fn divide(&mut self, data: usize) -> usize {
+        self.data = data;
+        4000
     }
 
     fn shared_by_shards(&self) -> &'static [&'static str] {

@@ -5,13 +5,15 @@ use serde_json::{Value, json};
 use super::large;
 use super::objects::{instance, map, object, template};
 use super::staged::mark_available;
-use crate::scenario::{Configure, SHARD_LABEL, Workload};
+use crate::scenario::{Configure, SHARD_LABEL, Workload, own_text};
 use crate::{ControlPlane, Controller, Requests, condition, eventually_within, patience};
 
 /// Instances of one five-object template, ten to a namespace.
 #[derive(Default)]
 pub struct Tenants {
     size: usize,
+    /// How much longer each instance's variable is.
+    data: usize,
 }
 
 fn five_objects(setting: &str) -> Value {
@@ -51,11 +53,17 @@ impl Workload for Tenants {
         (0..size).step_by(10).for_each(|n| drop(plane.namespace(&tenant(n).0)));
         let labelled = |n: usize| {
             let (namespace, name) = tenant(n);
-            let mut object = instance(&namespace, &name, &format!("password-{n}"));
+            let value = format!("password-{n}{}", own_text(n, self.data));
+            let mut object = instance(&namespace, &name, &value);
             object["metadata"]["labels"] = json!({SHARD_LABEL: (n % 3).to_string()});
             object
         };
         plane.apply_many(&(0..size).map(labelled).collect::<Vec<_>>());
+    }
+
+    fn divide(&mut self, data: usize) -> usize {
+        self.data = data;
+        4000
     }
 
     fn converged(&self, plane: &ControlPlane) -> Result<(), String> {
