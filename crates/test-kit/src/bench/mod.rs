@@ -82,9 +82,9 @@ pub fn run(scenario: &Scenario, plan: &Plan) -> Vec<String> {
     }
     if let Some(peer) = &plan.peer {
         println!("  peer {}", peer.display());
-        let theirs = laps.iter().map(|ours| {
+        let theirs = laps.iter().map(|_| {
             bench.rewind();
-            peer::lap(&bench.plane, &*bench.workload, peer, ours)
+            peer::lap(&bench.plane, &*bench.workload, peer)
         });
         say_ratios(&Vec::from_iter(theirs), &laps, "ours");
     }

@@ -9,22 +9,16 @@ use super::lap::Lap;
 use crate::scenario::Workload;
 use crate::{ControlPlane, eventually_within};
 
-/// A peer is given up on after half a minute and this many times as long as ours took.
-const FACTOR: f64 = 25.0;
+/// A peer is given up on after this long.
+const LIMIT: Duration = Duration::from_secs(900);
 
 /// A peer serves none of our metrics and takes none of our flags, so it is judged by its results alone.
-pub(super) fn lap(
-    plane: &ControlPlane,
-    workload: &dyn Workload,
-    program: &Path,
-    ours: &Lap,
-) -> Lap {
-    let limit = Duration::from_secs_f64(ours.done * FACTOR + 30.0);
+pub(super) fn lap(plane: &ControlPlane, workload: &dyn Workload, program: &Path) -> Lap {
     let launch = workload.configure_peer(plane, plane.controller(program).admin().without_ports());
     let began = Timestamp::now();
     let peer = launch.spawn();
     let (mut asked, mut looking) = (began, Duration::ZERO);
-    eventually_within(limit, "the peer to converge", || {
+    eventually_within(LIMIT, "the peer to converge", || {
         peer.process().assert_running();
         // Looking must take little from the peer.
         std::thread::sleep(Duration::from_millis(250).max(looking * 5));
