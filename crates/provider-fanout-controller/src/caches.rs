@@ -77,9 +77,10 @@ pub enum NamespaceState {
 }
 
 impl SharedCaches {
-    pub fn start(kit: &Kit) -> Self {
+    fn start(kit: &Kit, owners: &Owners) -> Self {
         let data = |kind: Kind| {
-            let heads = kit.watch(ChildCache::watch_of_heads(&kind));
+            let heads =
+                kit.watch(owners.leave_out_other_shards(kit, ChildCache::watch_of_heads(&kind)));
             DataCache { kind, contents: OnDemand::new(&heads), heads }
         };
         let namespaces = Watch::of::<Namespace>().metadata_only().keep(&[
@@ -167,7 +168,7 @@ pub struct BindyCaches {
 }
 
 impl BindyCaches {
-    pub fn start(kit: &Kit, shared: SharedCaches) -> Result<Self, SetupError> {
+    pub fn start(kit: &Kit) -> Result<Self, SetupError> {
         let whole = |kind: Kind, refine: &dyn Fn(Watch) -> Watch| {
             let all = kit.watch(refine(ChildCache::watch_of_all(&kind)));
             ChildCache::whole(kind, all)
@@ -180,6 +181,7 @@ impl BindyCaches {
             index_instances(trim_other_shards(kit, watch))
         });
         let owners = Owners::new(&instances, &clusters, &provider_metadata);
+        let shared = SharedCaches::start(kit, &owners);
         let share = |children| owners.leave_out_other_shards(kit, children);
         let ours: Selector = format!("{PART_OF}=bindy,{COMPONENT}=dns-server").parse()?;
         let [config_maps, secrets] = [&shared.config_maps, &shared.secrets].map(|data| {

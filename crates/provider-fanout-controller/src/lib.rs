@@ -25,13 +25,13 @@ use std::rc::Rc;
 
 use flotilla_controller_kit::{NoArgs, Program};
 
-use self::caches::{BindyCaches, SharedCaches};
+use self::caches::BindyCaches;
 
 /// Reads the command line, and runs the controller until it is told to stop.
 pub fn run() -> ExitCode {
     Program::new(install::install).crds(install::crds).parse::<NoArgs>().run(|kit, _| {
-        let shared = SharedCaches::start(kit);
-        let bindy = Rc::new(BindyCaches::start(kit, shared.clone())?);
+        let bindy = Rc::new(BindyCaches::start(kit)?);
+        let shared = bindy.shared.clone();
         provider::start(kit, bindy.clone());
         cluster::start(kit, bindy.clone());
         instance::start(kit, bindy);

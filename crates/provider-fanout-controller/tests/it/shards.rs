@@ -23,8 +23,11 @@ fn a_shard_fetches_the_children_of_an_instance_that_moves_to_it() {
     wait_at(&plane, "Deployment", id, "/spec/replicas", 2);
     second.settle();
     let fetched = second.requests().only(|request| request.name.starts_with("ns1"));
-    for resource in ["configmaps", "deployments", "secrets", "services"] {
-        assert_eq!(fetched.count("list", resource), 1, "{fetched}");
+    // ConfigMaps and Secrets are in two caches each.
+    for (resource, caches) in
+        [("configmaps", 2), ("deployments", 1), ("secrets", 2), ("services", 1)]
+    {
+        assert_eq!(fetched.count("list", resource), caches, "{fetched}");
     }
     assert_eq!(plane.object("Secret", "a/ns1-rndc-key")["data"], key["data"]);
 }

@@ -49,7 +49,7 @@ impl Workload for Records {
     fn populate(&mut self, plane: &ControlPlane, size: usize) {
         let zones = std::env::var("FLOTILLA_BENCH_ZONES").ok().and_then(|count| count.parse().ok());
         (self.size, self.zones) =
-            (size, zones.unwrap_or(if self.is_divided { 30 } else { 1 }).clamp(1, size.max(1)));
+            (size, zones.unwrap_or(if self.is_divided { 150 } else { 1 }).clamp(1, size.max(1)));
         for (name, role) in SERVERS {
             add_server(plane, name, "dns", role);
             if self.is_divided {

@@ -84,7 +84,7 @@ impl Workload for Servers {
 
     fn divide(&mut self, data: usize) -> usize {
         self.data = Some(data);
-        4000
+        8000
     }
 
     /// bindy starts only with the CRDs of zones and records too.
