@@ -49,7 +49,7 @@ impl Caches {
         let zones = kit.watch(zones.index_by(OWN_BY_NAMESPACE, move |zone| {
             Vec::from_iter(in_shard(zone).then(|| Key::of_json(zone).namespace))
         }));
-        let watch_records = |kind| kit.watch(leave_out_other_shards(kit, records(kind), &zones));
+        let watch_records = |kind| kit.watch(leave_out_records(kit, records(kind), &zones));
         let instances = Watch::new(names::instances()).keep(&[
             "/metadata/labels",
             "/metadata/creationTimestamp",
@@ -100,7 +100,7 @@ impl Caches {
 }
 
 /// Leaves out the records of a namespace that has zones, none of them this shard's.
-fn leave_out_other_shards(kit: &Kit, records: Watch, zones: &Cache<Zone>) -> Watch {
+fn leave_out_records(kit: &Kit, records: Watch, zones: &Cache<Zone>) -> Watch {
     let cache = zones.clone();
     kit.leave_out(records, slice::from_ref(zones), move |record| {
         let namespace = text(record, "/metadata/namespace");

@@ -129,12 +129,12 @@ impl Caches {
         };
         let labelled = cosmo::INSTANCE_LABEL.parse().unwrap_or_default();
         let watch = Watch::new(kind.clone()).labels(labelled).verbatim().managers(|_| true);
-        let watch = self.leave_out_other_shards(pass.kit(), watch);
+        let watch = self.leave_out_children(pass.kit(), watch);
         pass.watch_now("children", watch.shape(summarize))
     }
 
     /// Leaves out the objects whose label names another shard's instance.
-    fn leave_out_other_shards(&self, kit: &Kit, children: Watch) -> Watch {
+    fn leave_out_children(&self, kit: &Kit, children: Watch) -> Watch {
         fn label(object: &Value) -> &str {
             text(&object["metadata"]["labels"][cosmo::INSTANCE_LABEL])
         }

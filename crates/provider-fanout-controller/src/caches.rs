@@ -80,7 +80,7 @@ impl SharedCaches {
     fn start(kit: &Kit, owners: &Owners) -> Self {
         let data = |kind: Kind| {
             let heads =
-                kit.watch(owners.leave_out_other_shards(kit, ChildCache::watch_of_heads(&kind)));
+                kit.watch(owners.leave_out_children(kit, ChildCache::watch_of_heads(&kind)));
             DataCache { kind, contents: OnDemand::new(&heads), heads }
         };
         let namespaces = Watch::of::<Namespace>().metadata_only().keep(&[
@@ -182,7 +182,7 @@ impl BindyCaches {
         });
         let owners = Owners::new(&instances, &clusters, &provider_metadata);
         let shared = SharedCaches::start(kit, &owners);
-        let share = |children| owners.leave_out_other_shards(kit, children);
+        let share = |children| owners.leave_out_children(kit, children);
         let ours: Selector = format!("{PART_OF}=bindy,{COMPONENT}=dns-server").parse()?;
         let [config_maps, secrets] = [&shared.config_maps, &shared.secrets].map(|data| {
             let labelled = ChildCache::watch_of_labelled(&data.kind, ours.clone(), |_| ());

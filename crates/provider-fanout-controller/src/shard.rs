@@ -33,7 +33,7 @@ impl Owners {
     }
 
     /// Leaves out the children whose root owner is known to be another shard's.
-    pub fn leave_out_other_shards(&self, kit: &Kit, children: Watch) -> Watch {
+    pub fn leave_out_children(&self, kit: &Kit, children: Watch) -> Watch {
         let shard = kit.options().watch_label_selector.clone().unwrap_or_default();
         let owners = self.clone();
         kit.leave_out(children, &self.0, move |child| {
