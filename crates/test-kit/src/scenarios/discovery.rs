@@ -169,8 +169,12 @@ impl Story for Changes {
 
     fn usurp(&mut self, plane: &ControlPlane) -> bool {
         self.ocm.edit(|account| account.retain(|item| item["display_name"] != "dropped"));
-        let _ = plane.try_delete(FOUND, "default/id-dropped");
-        plane.create(hand_written("id-dropped", TYPE_HOSTED, false));
+        let theirs = hand_written("id-dropped", TYPE_HOSTED, false);
+        // The controller may put its own back in between.
+        crate::eventually("a stranger to take the name", || {
+            let _ = plane.try_delete(FOUND, "default/id-dropped");
+            plane.try_create(&theirs).map_err(|error| error.to_string())
+        });
         self.usurped = true;
         true
     }
