@@ -192,6 +192,9 @@ pub trait Workload: Configure {
         None
     }
 
+    /// Holds back the next shard's start, once `started` of the three are running.
+    fn before_next_shard(&self, _started: usize) {}
+
     /// The resources whose objects several shards may write, such as `namespaces` or `templates/status`.
     fn shared_by_shards(&self) -> &'static [&'static str] {
         &[]

@@ -73,13 +73,8 @@ pub fn run(scenario: &Scenario, plan: &Plan) -> Vec<String> {
     if plan.released.is_some() {
         say_ratios(&laps, &released_laps, "the release's");
     }
-    let mut faults = Vec::new();
     let median = bench.carry_on(controller, plan.size);
-    if let Some(limit) =
-        bench.workload.change_limit().filter(|limit| median > *limit && !plan.debug)
-    {
-        faults.push(format!("the median change takes {median:.1?}, which is over {limit:?}"));
-    }
+    let faults = Vec::from_iter(bench.judge_change(median).filter(|_| !plan.debug));
     if let Some(peer) = &plan.peer {
         println!("  peer {}", peer.display());
         let theirs = laps.iter().map(|_| {
@@ -98,16 +93,7 @@ impl Bench {
         costs(&controller, &requests);
         say("requests for each object", format_args!("{:.2}", requests.len() as f64 / size as f64));
 
-        let began = Instant::now();
-        let rounds = (0..CHANGES).take_while(|_| began.elapsed() < CHANGING);
-        let mut delays: Vec<Duration> = rounds.map(|round| self.change(round)).collect();
-        delays.sort();
-        let percentile = |nth: usize| delays[(delays.len() * nth).div_ceil(100) - 1];
-        let (median, worst, count) = (percentile(50), percentile(99), delays.len());
-        say(
-            "change to effect",
-            format_args!("median {median:.1?}, 99th percentile {worst:.1?}, of {count}"),
-        );
+        let median = self.time_changes();
         for (label, value) in self.workload.extras(&self.plane, &controller) {
             say(&label, value);
         }
@@ -132,6 +118,27 @@ impl Bench {
             format_args!("{all} requests, {written} writes, {:.2?} CPU, {peak}", usage.cpu),
         );
         median
+    }
+
+    /// Prints the times from change to effect, and returns their median.
+    fn time_changes(&mut self) -> Duration {
+        let began = Instant::now();
+        let rounds = (0..CHANGES).take_while(|_| began.elapsed() < CHANGING);
+        let mut delays: Vec<Duration> = rounds.map(|round| self.change(round)).collect();
+        delays.sort();
+        let percentile = |nth: usize| delays[(delays.len() * nth).div_ceil(100) - 1];
+        let (median, worst, count) = (percentile(50), percentile(99), delays.len());
+        say(
+            "change to effect",
+            format_args!("median {median:.1?}, 99th percentile {worst:.1?}, of {count}"),
+        );
+        median
+    }
+
+    /// What is wrong with this median time from change to effect.
+    fn judge_change(&self, median: Duration) -> Option<String> {
+        let limit = self.workload.change_limit().filter(|limit| median > *limit)?;
+        Some(format!("the median change takes {median:.1?}, which is over {limit:?}"))
     }
 
     fn change(&mut self, round: usize) -> Duration {

@@ -30,10 +30,14 @@ pub fn run_shards(
         writes: controller.requests().writes().len(),
         memory: controller.process().usage().peak_resident.saturating_sub(idle),
     };
-    let alone = share(&bench.lap(program, None).1);
+    let single = bench.lap(program, None).1;
+    let alone = share(&single);
+    let median_change = bench.workload.change_limit().map(|_| bench.time_changes());
+    drop(single);
 
     bench.rewind();
     let shards = [0, 1, 2].map(|shard| {
+        bench.workload.before_next_shard(shard);
         bench.launch(program).arg(format!("--watch-label-selector={SHARD_LABEL}={shard}")).spawn()
     });
     bench.converge(&shards);
@@ -43,7 +47,9 @@ pub fn run_shards(
     let left_to_do = share(&bench.lap(program, None).1).writes;
     let outcome = Outcome { alone, shards, overlaps, left_to_do };
     outcome.say();
-    outcome.faults(bench.workload.shared_by_shards())
+    let mut faults = outcome.faults(bench.workload.shared_by_shards());
+    faults.extend(median_change.and_then(|median| bench.judge_change(median)));
+    faults
 }
 
 /// What one process did with the workload.

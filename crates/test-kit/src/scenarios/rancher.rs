@@ -14,7 +14,10 @@ use crate::stand_ins::capi;
 use crate::stand_ins::rancher::{
     API_TOKEN, CLUSTER, Call, Rancher, add_cluster, give_kubeconfig, provision,
 };
-use crate::{ControlPlane, Controller, Manifest, Proxy, condition, id_of, until, workspace};
+use crate::{
+    ControlPlane, Controller, Manifest, Proxy, condition, eventually_within, id_of, until,
+    workspace,
+};
 
 pub const SCENARIO: Scenario = Scenario {
     name: "rancher-registrar",
@@ -371,6 +374,17 @@ impl Workload for RancherWorkload {
 
     fn change_limit(&self) -> Option<Duration> {
         Some(Duration::from_millis(200))
+    }
+
+    /// The Clusters share one workload API server, which real ones do not. Three shards at once would make it so slow
+    /// that every Cluster seemed to hang, so each has it alone, as the single process does.
+    fn before_next_shard(&self, started: usize) {
+        eventually_within(Duration::from_secs(3600), "the earlier shards' agents", || {
+            std::thread::sleep(Duration::from_secs(1));
+            let connected = self.rancher.entries().iter().filter(|entry| entry.has_tunnel).count();
+            let is_done = connected >= self.size * started / 3;
+            if is_done { Ok(()) } else { Err(format!("{connected} have connected")) }
+        });
     }
 
     fn shared_by_shards(&self) -> &'static [&'static str] {

@@ -81,7 +81,7 @@ impl Workload for Records {
 
     fn divide(&mut self, _data: usize) -> usize {
         self.is_divided = true;
-        20_000
+        40_000
     }
 
     /// Every shard opens an instance to the controller, and a pod to its clients.
