@@ -79,6 +79,7 @@ pub fn run(args: Args) -> Result<()> {
                 &program,
                 args.size.map(|size| size as usize),
                 args.data,
+                args.debug,
             ));
             continue;
         }

@@ -12,12 +12,13 @@ use crate::{Controller, Request};
 const LEAST_JUDGED: u64 = 32 << 20;
 
 /// Runs a [divided](crate::scenario::Workload::divide) workload in one process and then in three. Prints the figures,
-/// and returns what is wrong with them.
+/// and returns what is wrong with them. The times of a `debug` build are not judged.
 pub fn run_shards(
     scenario: &Scenario,
     program: &Path,
     size: Option<usize>,
     data: usize,
+    debug: bool,
 ) -> Vec<String> {
     let mut bench = Bench::start(scenario);
     let own_size = bench.workload.divide(data);
@@ -48,7 +49,7 @@ pub fn run_shards(
     let outcome = Outcome { alone, shards, overlaps, left_to_do };
     outcome.say();
     let mut faults = outcome.faults(bench.workload.shared_by_shards());
-    faults.extend(median_change.and_then(|median| bench.judge_change(median)));
+    faults.extend(median_change.filter(|_| !debug).and_then(|median| bench.judge_change(median)));
     faults
 }
 
