@@ -17,6 +17,7 @@ mod runner;
 mod shard;
 mod signal;
 mod status;
+mod status_patch;
 mod statusless;
 mod watches;
 

@@ -109,7 +109,7 @@ impl Pass {
         self.kit.writer.write(&self.state, &self.as_allowed(write)).await
     }
 
-    fn as_allowed(&self, write: Write) -> Write {
+    pub(super) fn as_allowed(&self, write: Write) -> Write {
         if self.kit.options.is_preview { write.dry_run() } else { write }
     }
 

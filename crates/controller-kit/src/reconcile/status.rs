@@ -9,14 +9,15 @@ use flotilla_api_types::condition::{
 use k8s_openapi::apimachinery::pkg::apis::meta::v1::ObjectMeta;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use serde_json::{Map, Value, json};
+use serde_json::{Value, json};
 
 use super::answer::{answer, awaited};
 use super::cache::Cache;
 use super::failure::{Class, Failure};
 use super::pass::Pass;
 use super::pruned_status::PrunedStatus;
-use crate::base::{Key, Kind, metadata_of, shorten, text};
+use super::status_patch::Abridged;
+use crate::base::{Key, Kind, metadata_of, shorten};
 use crate::cache::Unreadable;
 use crate::write::Write;
 
@@ -114,9 +115,9 @@ struct Stored {
     kind: Kind,
     meta: ObjectMeta,
     /// The status as the server has it.
-    status: Value,
+    status: Abridged,
     /// The part of it that is ours to remove.
-    known: Value,
+    known: Abridged,
     manager: Option<String>,
     is_repair: bool,
     /// The request that was awaited when the object was read. `meta` follows writes, and may show a later one.
@@ -185,8 +186,8 @@ impl<S: Serialize + DeserializeOwned + Default> StatusOf<S> {
                 request: awaited(&meta),
                 kind,
                 meta,
-                status,
-                known: json!(wanted),
+                status: Abridged::new(status),
+                known: Abridged::new(json!(wanted)),
                 manager: None,
                 is_repair: false,
             },
@@ -219,7 +220,8 @@ impl<S: Serialize> StatusOf<S> {
 
     /// A condition as the server last had it.
     pub fn stored_condition(&self, type_: &str) -> Option<Condition> {
-        conditions_of(&self.object.status).into_iter().find(|condition| condition.type_ == type_)
+        let stored = Vec::<Condition>::deserialize(self.object.status.conditions());
+        stored.ok()?.into_iter().find(|condition| condition.type_ == type_)
     }
 
     /// Takes note of a write that this pass made to the object itself, given its reply. It spares the next
@@ -243,7 +245,7 @@ impl<S: Serialize> StatusOf<S> {
     ) -> Result<(), Failure> {
         if self.object.is_repair {
             // The repair itself is the only chance to tell of a fight over the status.
-            pass.kit.writer.expect_repair(&pass.state, &self.object.write(&Value::Null));
+            pass.kit.writer.expect_repair(&pass.state, &self.object.write(Value::Null));
         }
         let result = &with_field_conflict(pass, result.clone());
         let mut wanted = json!(self.wanted);
@@ -256,7 +258,7 @@ impl<S: Serialize> StatusOf<S> {
             set_ready(&mut conditions, result, generation, jiff::Timestamp::now());
             fields.insert("conditions".into(), json!(conditions));
             fields.insert("observedGeneration".into(), json!(generation));
-        } else if self.object.known == wanted {
+        } else if self.object.known == Abridged::new(wanted.clone()) {
             return Ok(());
         }
         let stored = self.object.store(pass, wanted).await;
@@ -286,24 +288,28 @@ pub(super) fn with_field_conflict(
     pass.field_conflict().map_or(result, Err)
 }
 
-fn conditions_of(status: &Value) -> Vec<Condition> {
-    Vec::deserialize(&status["conditions"]).unwrap_or_default()
-}
-
 impl Stored {
-    fn follow(&mut self, written: &Value) {
-        let meta = metadata_of(written);
-        if meta.uid == self.meta.uid && written["status"] == self.status {
+    /// Takes the metadata of a later state of the object if its status is the same, and tells whether it is.
+    fn follow(&mut self, later: &Value) -> bool {
+        Abridged::new(later["status"].clone()) == self.status && self.take_metadata(later)
+    }
+
+    fn take_metadata(&mut self, later: &Value) -> bool {
+        let meta = metadata_of(later);
+        let is_same_object = meta.uid == self.meta.uid;
+        if is_same_object {
             self.meta = ObjectMeta { generation: self.meta.generation, ..meta };
         }
+        is_same_object
     }
 
     fn pruned<'a>(&'a self, pass: &'a Pass) -> PrunedStatus<'a> {
         PrunedStatus { pass, kind: &self.kind, meta: &self.meta }
     }
 
-    fn write(&self, patch: &Value) -> Write {
-        let mut write = Write::merge(&self.kind, &Key::of(&self.meta), json!({"status": patch}));
+    fn write(&self, patch: Value) -> Write {
+        let body = Value::from_iter([("status", patch)]);
+        let mut write = Write::merge(&self.kind, &Key::of(&self.meta), body);
         if let Some(manager) = &self.manager {
             write = write.manager(manager);
         }
@@ -314,17 +320,18 @@ impl Stored {
     }
 
     async fn store(&mut self, pass: &Pass, wanted: Value) -> Result<(), Failure> {
-        let Some(patch) = difference(&self.status, &self.known, &wanted) else { return Ok(()) };
-        let lacks_conditions = |status: &Value| {
-            status["conditions"].is_null() && wanted["conditions"].get(0).is_some()
+        let Some(patch) = self.status.patch_to(&wanted, &self.known) else { return Ok(()) };
+        let wanted = Abridged::new(wanted);
+        let lacks_conditions = |status: &Abridged| {
+            status.conditions().is_null() && wanted.conditions().get(0).is_some()
         };
         if lacks_conditions(&self.status) && self.pruned(pass).is_certain() {
             return Ok(());
         }
         let key = Key::of(&self.meta);
-        let mut tries = 0;
-        let written = loop {
-            let error = match pass.write(self.write(&patch)).await {
+        let (mut write, mut tries) = (pass.as_allowed(self.write(patch)), 0);
+        let mut written = loop {
+            let error = match pass.kit.writer.write(&pass.state, &write).await {
                 Ok(written) => break written,
                 Err(error) if error.is_absent() => return Err(Failure::stale(error.to_string())),
                 Err(error) => error,
@@ -335,72 +342,24 @@ impl Stored {
             }
             // A change to the spec or metadata alone is no reason to lose what this pass has learnt.
             let live: Value = pass.kit().api().get(&self.kind, &key).await?.unwrap_or_default();
-            if Some(text(&live, "/metadata/uid")) != self.meta.uid.as_deref()
-                || live["status"] != self.status
-            {
+            if !self.follow(&live) {
                 return Err(error.into());
             }
-            self.follow(&live);
+            write = write.if_unchanged(&self.meta);
         };
-        self.status = written["status"].clone();
+        self.status = Abridged::new(written.get_mut("status").map(Value::take).unwrap_or_default());
         if lacks_conditions(&self.status) && !pass.kit().is_shadow() {
             self.pruned(pass).note();
         }
         (self.known, self.is_repair) = (wanted, false);
-        self.follow(&written);
+        self.take_metadata(&written);
         Ok(())
-    }
-}
-
-/// The merge patch that turns `stored` into `wanted` and removes only what is in `known`.
-fn difference(stored: &Value, known: &Value, wanted: &Value) -> Option<Value> {
-    let Value::Object(fields) = wanted else {
-        return (without_nulls(wanted) != *stored).then(|| wanted.clone());
-    };
-    let mut patch = Map::new();
-    for (name, value) in fields.iter().filter(|(_, value)| !value.is_null()) {
-        if let Some(change) = difference(&stored[name], &known[name], value) {
-            patch.insert(name.clone(), change);
-        }
-    }
-    for name in known.as_object().into_iter().flat_map(Map::keys) {
-        if wanted[name].is_null() && !stored[name].is_null() {
-            patch.insert(name.clone(), Value::Null);
-        }
-    }
-    (!patch.is_empty()).then_some(Value::Object(patch))
-}
-
-/// The value as the server stores it.
-fn without_nulls(value: &Value) -> Value {
-    match value {
-        Value::Object(fields) => {
-            let kept = fields.iter().filter(|(_, value)| !value.is_null());
-            kept.map(|(name, value)| (name.clone(), without_nulls(value))).collect()
-        }
-        Value::Array(items) => items.iter().map(without_nulls).collect(),
-        scalar => scalar.clone(),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[test]
-    fn a_patch_leaves_unknown_fields_and_drops_known_ones() {
-        let stored =
-            json!({"zones": ["z"], "gone": 1, "map": {"a": 1, "b": 2}, "list": [{"a": 1}]});
-        let known = json!({"gone": 1, "map": {"a": 1, "b": 2}, "list": [{"a": 1}], "count": 0});
-        let wanted =
-            json!({"gone": null, "map": {"a": 1}, "list": [{"a": 1, "b": null}], "count": 0});
-        let patch = difference(&stored, &known, &wanted).unwrap();
-        assert_eq!(patch, json!({"gone": null, "map": {"b": null}, "count": 0}));
-
-        let mut patched = stored;
-        json_patch::merge(&mut patched, &patch);
-        assert_eq!(difference(&patched, &wanted, &wanted), None);
-    }
 
     #[test]
     fn ready_comes_first_with_at_most_one_companion() {
