@@ -1,6 +1,7 @@
 //! How a cache holds an object's JSON. Objects of one kind are mostly alike, so each is compressed against a model.
 
 use std::borrow::Cow;
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use lz4_flex::block::{compress_with_dict, decompress_with_dict};
@@ -9,7 +10,7 @@ use parking_lot::Mutex;
 /// Shorter texts gain too little, and longer ones would make a model that is slow to compare with, so they are
 /// compressed by themselves.
 const SIZES: std::ops::RangeInclusive<usize> = 256..=32 << 10;
-/// A text must shrink to this share of its size, or else it becomes the next model.
+/// A text must shrink to this share of its size, or else it becomes the next model for texts of about its size.
 const GAIN: usize = 2;
 
 /// A text. Clones are cheap.
@@ -22,7 +23,9 @@ pub(crate) enum Compressed {
 /// Compresses the objects of one cache.
 #[derive(Default)]
 pub(crate) struct Compressor {
-    model: Mutex<Arc<[u8]>>,
+    /// By the logarithm of their size. A model lives as long as any text that rests on it, so a small text must not
+    /// rest on a large one.
+    models: Mutex<BTreeMap<u32, Arc<[u8]>>>,
 }
 
 impl Compressor {
@@ -32,15 +35,12 @@ impl Compressor {
                 (text.len() > *SIZES.end()).then(|| Compressed::like(text, &Arc::default()));
             return alone.flatten().unwrap_or_else(|| Compressed::Plain(text.into()));
         }
-        let mut model = self.model.lock();
-        // A model lives as long as any text that rests on it, so a small text must not rest on a large one.
-        if (1..=text.len() * GAIN).contains(&model.len())
-            && let Some(compressed) = Compressed::like(text, &model)
-        {
-            return compressed;
-        }
-        *model = text.into();
-        Compressed::Plain(model.clone())
+        let (mut models, size) = (self.models.lock(), text.len().ilog2());
+        models.get(&size).and_then(|model| Compressed::like(text, model)).unwrap_or_else(|| {
+            let model = Arc::<[u8]>::from(text);
+            models.insert(size, model.clone());
+            Compressed::Plain(model)
+        })
     }
 }
 
@@ -81,6 +81,17 @@ mod tests {
         ));
         let second = compressor.compress(format!("b{shared}").as_bytes());
         assert!(matches!(second, Compressed::Like { difference, .. } if difference.len() < 50));
+    }
+
+    #[test]
+    fn large_texts_in_between_leave_the_small_ones_their_model() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut text = |size| Vec::from_iter((0..size).map(|_| random.u8(..)));
+        let (compressor, small) = (Compressor::default(), text(700));
+        compressor.compress(&small);
+        compressor.compress(&text(9000));
+        let again = compressor.compress(&small);
+        assert!(matches!(again, Compressed::Like { model, .. } if *model == *small));
     }
 
     #[test]
