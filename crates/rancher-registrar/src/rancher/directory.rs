@@ -6,7 +6,9 @@ use std::rc::Rc;
 
 use jiff::Timestamp;
 
+use super::packed::{Fields, Packed};
 use super::wire::Entry;
+use crate::hash::hash;
 
 /// A Rancher's entries, indexed by ID, mark and name.
 #[derive(Debug, Default)]
@@ -14,9 +16,9 @@ pub struct Directory {
     /// The listing's place in the order in which listings were begun; 0 before the first.
     serial: u64,
     begun: Timestamp,
-    entries: HashMap<String, Rc<Entry>>,
-    by_mark: BTreeSet<(String, String)>,
-    by_name: BTreeSet<(String, String)>,
+    entries: HashMap<Rc<str>, Fields>,
+    by_mark: Index,
+    by_name: Index,
     newer: HashMap<String, NewerReply>,
 }
 
@@ -29,12 +31,8 @@ struct NewerReply {
     hidden_until: Option<Timestamp>,
 }
 
-fn ids(index: &BTreeSet<(String, String)>, key: String) -> impl Iterator<Item = &String> {
-    index
-        .range((key.clone(), String::new())..)
-        .take_while(move |(found, _)| *found == key)
-        .map(|(_, id)| id)
-}
+/// IDs by the hash of a text.
+type Index = BTreeSet<(u64, Rc<str>)>;
 
 impl Directory {
     /// The place of the listing in the order in which listings were begun.
@@ -52,14 +50,19 @@ impl Directory {
     }
 
     /// The entry with this ID, be it removed.
-    pub fn get(&self, id: &str) -> Option<&Entry> {
-        self.entries.get(id).map(Rc::as_ref)
+    pub fn get(&self, id: &str) -> Option<Entry> {
+        self.entries.get(id).map(|fields| fields.unpack(id))
     }
 
-    /// The known entry if it equals this one, so that a listing takes memory only for what has changed.
-    pub fn share(&self, entry: Entry) -> Rc<Entry> {
-        let known = self.entries.get(&entry.id).filter(|known| ***known == entry);
-        known.cloned().unwrap_or_else(|| Rc::new(entry))
+    /// Packs an entry of a listing. One that has not changed takes no further memory.
+    pub fn pack(&self, entry: Entry) -> Packed {
+        let packed = Packed::from(entry);
+        match self.entries.get_key_value(&packed.id) {
+            Some((id, fields)) if *fields == packed.fields => {
+                Packed { id: id.clone(), fields: fields.clone() }
+            }
+            _ => packed,
+        }
     }
 
     /// Whether the entry is known only from the reply to its creation.
@@ -68,18 +71,24 @@ impl Directory {
     }
 
     /// The entries, not removed, that bear this Cluster's mark.
-    pub fn marked(&self, uid: &str) -> impl Iterator<Item = &Entry> {
-        ids(&self.by_mark, uid.to_owned()).filter_map(|id| self.get(id))
+    pub fn marked(&self, uid: &str) -> impl Iterator<Item = Entry> {
+        self.under(&self.by_mark, hash(uid)).filter(move |entry| entry.mark() == Some(uid))
     }
 
     /// An entry, not removed, with this name in any letter case.
-    pub fn named(&self, name: &str) -> Option<&Entry> {
-        ids(&self.by_name, name.to_lowercase()).find_map(|id| self.get(id))
+    pub fn named(&self, name: &str) -> Option<Entry> {
+        let name = name.to_lowercase();
+        self.under(&self.by_name, hash(&name)).find(|entry| entry.name.to_lowercase() == name)
+    }
+
+    fn under(&self, index: &Index, key: u64) -> impl Iterator<Item = Entry> {
+        let found = index.range((key, Rc::default())..).take_while(move |(at, _)| *at == key);
+        found.filter_map(|(_, id)| self.get(id))
     }
 
     /// Takes in a reply that came after listing `serial` was begun. `hidden_until` is for a new entry.
     pub fn record_reply(&mut self, entry: Entry, serial: u64, hidden_until: Option<Timestamp>) {
-        let unlisted = !self.entries.contains_key(&entry.id);
+        let unlisted = !self.entries.contains_key(entry.id.as_str());
         let before = self.newer.get(&entry.id).and_then(|reply| reply.hidden_until);
         let hidden_until = before.or(hidden_until.filter(|_| unlisted));
         self.newer.insert(entry.id.clone(), NewerReply { serial, hidden_until });
@@ -89,54 +98,49 @@ impl Directory {
     /// Takes in a complete listing, and returns the marks of the entries that it changed.
     pub fn replace(
         &mut self,
-        listed: impl IntoIterator<Item: Into<Rc<Entry>>>,
+        listed: impl IntoIterator<Item: Into<Packed>>,
         serial: u64,
         begun: Timestamp,
     ) -> HashSet<String> {
         (self.serial, self.begun) = (serial, begun);
-        let mut listed: HashMap<String, Rc<Entry>> = listed
-            .into_iter()
-            .map(Into::into)
-            .map(|entry: Rc<Entry>| (entry.id.clone(), entry))
-            .collect();
+        let listed = listed.into_iter().map(Into::into);
+        let mut listed: HashMap<_, _> = listed.map(|Packed { id, fields }| (id, fields)).collect();
         self.newer.retain(|id, reply| {
-            if listed.contains_key(id) {
+            if listed.contains_key(id.as_str()) {
                 reply.hidden_until = None;
             }
             serial <= reply.serial || reply.hidden_until.is_some_and(|until| begun < until)
         });
 
-        let outdated = |id: &&String| {
-            !self.newer.contains_key(*id) && listed.get(*id) != self.entries.get(*id)
+        let outdated = |id: &&Rc<str>| {
+            !self.newer.contains_key(&***id) && listed.get(*id) != self.entries.get(*id)
         };
-        let changed: HashSet<String> =
+        let changed: HashSet<Rc<str>> =
             self.entries.keys().chain(listed.keys()).filter(outdated).cloned().collect();
         let mut marks = HashSet::new();
         for id in changed {
-            let (old, new) = (self.remove(&id), listed.remove(&id));
-            marks.extend(
-                [&old, &new].into_iter().flatten().filter_map(|it| it.mark()).map(str::to_owned),
-            );
-            if let Some(new) = new {
-                self.insert(new);
-            }
+            let old = self.remove(&id);
+            let new = listed.remove(&id).map(|fields| self.insert(Packed { id, fields }));
+            marks.extend([old, new].iter().flatten().filter_map(Entry::mark).map(str::to_owned));
         }
         marks
     }
 
-    fn insert(&mut self, entry: Rc<Entry>) {
-        self.remove(&entry.id);
-        if !entry.is_removed() {
-            self.by_mark.extend(entry.mark().map(|mark| (mark.to_owned(), entry.id.clone())));
-            self.by_name.insert((entry.name.to_lowercase(), entry.id.clone()));
+    fn insert(&mut self, Packed { id, fields }: Packed) -> Entry {
+        self.remove(&id);
+        let new = fields.unpack(&id);
+        if !new.is_removed() {
+            self.by_mark.extend(new.mark().map(|mark| (hash(mark), id.clone())));
+            self.by_name.insert((hash(new.name.to_lowercase()), id.clone()));
         }
-        self.entries.insert(entry.id.clone(), entry);
+        self.entries.insert(id, fields);
+        new
     }
 
-    fn remove(&mut self, id: &str) -> Option<Rc<Entry>> {
-        let old = self.entries.remove(id)?;
-        self.by_mark.remove(&(old.mark().unwrap_or_default().to_owned(), old.id.clone()));
-        self.by_name.remove(&(old.name.to_lowercase(), old.id.clone()));
+    fn remove(&mut self, id: &Rc<str>) -> Option<Entry> {
+        let old = self.entries.remove(id)?.unpack(id);
+        self.by_mark.remove(&(hash(old.mark().unwrap_or_default()), id.clone()));
+        self.by_name.remove(&(hash(old.name.to_lowercase()), id.clone()));
         Some(old)
     }
 }

@@ -4,6 +4,7 @@ mod body;
 mod client;
 mod directory;
 mod error;
+mod packed;
 mod session;
 mod wire;
 

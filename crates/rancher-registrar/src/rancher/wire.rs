@@ -25,7 +25,7 @@ fn or_empty<'de, D: Deserializer<'de>, T: Deserialize<'de> + Default>(
     Ok(Option::deserialize(input)?.unwrap_or_default())
 }
 
-/// The labels of an entry. Thousands are kept, and a map would take more memory than all the rest of each.
+/// The labels of an entry. A page has a thousand entries, and a map would take more memory than all the rest of each.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct EntryLabels(Box<[(Box<str>, Box<str>)]>);
 

@@ -228,7 +228,7 @@ impl ServerConnection {
         let busy = in_a_row && self.waiting.borrow().len() > 1;
         self.gap.set(if busy { LONGEST_GAP.min(self.gap.get() * 2) } else { SHORTEST_GAP });
 
-        let listed = self.client.entries(|entry| self.directory().share(entry)).await;
+        let listed = self.client.entries(|entry| self.directory().pack(entry)).await;
         let result = listed.map(|entries| {
             let mut woken = self.directory.borrow_mut().replace(entries, serial, begun_at);
             woken.extend(
@@ -275,7 +275,7 @@ impl ServerConnection {
 
     /// Takes in that an entry was deleted.
     pub fn record_removal(&self, id: &str) {
-        let entry = self.directory().get(id).cloned();
+        let entry = self.directory().get(id);
         if let Some(entry) = entry {
             self.record_reply(Entry { removed: Timestamp::now().to_string(), ..entry }, None);
         }

@@ -61,7 +61,7 @@ async fn proven(
     let client = &steps.connection.client;
     let is_held = |token| held.iter().any(|credential| credential.is(token));
     let name = entry::name(&steps.cx.cluster.metadata);
-    let namesake = steps.connection.directory().named(&name).map(|entry| entry.id.clone());
+    let namesake = steps.connection.directory().named(&name).map(|entry| entry.id);
     let claimed = held.iter().filter_map(|credential| credential.entry_id.as_deref());
     let likely = adopter.recorded_ids().chain(claimed).chain(namesake.as_deref());
     for candidate in candidates(steps, adopter, likely)? {
@@ -92,8 +92,8 @@ fn candidates<'i>(
     let directory = steps.connection.directory();
     let mut found = Vec::new();
     for entry in ids.collect::<BTreeSet<_>>().into_iter().filter_map(|id| directory.get(id)) {
-        let holder = observe::holder(steps.cx.pass, steps.cx.caches, entry)?;
-        found.extend(adopter.candidate(entry.clone(), holder));
+        let holder = observe::holder(steps.cx.pass, steps.cx.caches, &entry)?;
+        found.extend(adopter.candidate(entry, holder));
     }
     Ok(found)
 }

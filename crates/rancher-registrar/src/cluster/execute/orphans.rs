@@ -9,11 +9,11 @@ use crate::rancher::Entry;
 
 /// Whether Rancher has this entry, and no Cluster here answers for it.
 pub fn is_left_behind(steps: &RancherSteps<'_, '_>, id: &str) -> Result<bool, Stop> {
-    let directory = steps.connection.directory();
-    let Some(entry) = directory.get(id).filter(|entry| !entry.is_removed()) else {
+    let Some(entry) = steps.connection.directory().get(id).filter(|entry| !entry.is_removed())
+    else {
         return Ok(false);
     };
-    Ok(observe::holder(steps.cx.pass, steps.cx.caches, entry)? != Holder::Present)
+    Ok(observe::holder(steps.cx.pass, steps.cx.caches, &entry)? != Holder::Present)
 }
 
 /// The entry that the Cluster had at its last server, unless the present one leads to the same Rancher.

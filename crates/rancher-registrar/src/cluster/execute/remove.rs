@@ -109,9 +109,8 @@ async fn unregister(
                 Attempt::Finished
             };
             steps.need_fresh_listing()?;
-            let directory = steps.connection.directory();
-            let namesake = directory.named(&entry::name(&cluster.metadata));
-            (ids, cause) = removal::unmarked(&adopter, namesake, attempt);
+            let namesake = steps.connection.directory().named(&entry::name(&cluster.metadata));
+            (ids, cause) = removal::unmarked(&adopter, namesake.as_ref(), attempt);
         }
         for id in BTreeSet::from_iter(ids) {
             if orphans::is_left_behind(steps, &id)? {

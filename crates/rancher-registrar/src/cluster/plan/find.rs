@@ -43,11 +43,11 @@ impl Search<'_> {
     /// Of several marked entries the recorded one is used, else the oldest.
     pub fn find(&self, directory: &Directory) -> Found {
         let age = |entry: &Entry| entry.created.parse().unwrap_or(Timestamp::MAX);
-        let best = directory
-            .marked(self.uid)
-            .min_by_key(|entry| (Some(entry.id.as_str()) != self.recorded, age(entry), &entry.id));
+        let best = directory.marked(self.uid).min_by_key(|entry| {
+            (Some(entry.id.as_str()) != self.recorded, age(entry), entry.id.clone())
+        });
         match best {
-            Some(entry) => Found::Ours(entry.clone()),
+            Some(entry) => Found::Ours(entry),
             None if self.create_pending(directory) => Found::CreatePending,
             None => self.lost_id().map_or(Found::Nothing, |id| Found::Removed(id.to_owned())),
         }
@@ -64,7 +64,7 @@ impl Search<'_> {
     }
 
     pub fn removal(&self, directory: &Directory) -> Removal {
-        let ids: Vec<String> = directory.marked(self.uid).map(|entry| entry.id.clone()).collect();
+        let ids: Vec<String> = directory.marked(self.uid).map(|entry| entry.id).collect();
         // Rancher answers 404 for a new entry that its creator cannot see yet, which would pass for success.
         if ids.iter().any(|id| directory.is_unlisted(id)) {
             Removal::CreatePending
