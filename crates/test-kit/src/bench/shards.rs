@@ -45,7 +45,11 @@ pub fn run_shards(
     let writes = shards.each_ref().map(|shard| shard.requests().writes());
     let overlaps = overlaps(writes.iter().map(|writes| &writes[..]));
     let shards = shards.map(|shard| share(&shard));
-    let left_to_do = share(&bench.lap(program, None).1).writes;
+    let left_to_do = bench.lap(program, None).1.requests().writes();
+    for write in left_to_do.iter().take(5) {
+        say("left undone", write);
+    }
+    let left_to_do = left_to_do.len();
     let outcome = Outcome { alone, shards, overlaps, left_to_do };
     outcome.say();
     let mut faults = outcome.faults(bench.workload.shared_by_shards());
