@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use super::connection::{ApiError, Client, MANAGER};
 use super::resource::Resource;
 use crate::manifest::{Manifest, id_of};
-use crate::workspace;
+use crate::{eventually, workspace};
 
 const JSON: &str = "application/json";
 const MERGE: &str = "application/merge-patch+json";
@@ -265,6 +265,16 @@ impl Client {
     /// [`Client::delete`] that returns a refusal.
     pub fn try_delete(&self, kind: &str, id: &str) -> Result<Value, ApiError> {
         self.request("DELETE", &self.resource(kind)?.path(id), None)
+    }
+
+    /// Deletes the object with the name of `theirs`, and creates `theirs`. It tries again if a controller puts its own
+    /// back in between.
+    #[track_caller]
+    pub fn usurp(&self, theirs: &Value) -> Value {
+        eventually("a stranger to take the name", || {
+            let _ = self.try_delete(theirs["kind"].as_str().unwrap_or_default(), &id_of(theirs));
+            self.try_create(theirs).map_err(|error| error.to_string())
+        })
     }
 
     /// The Events about objects with this `id`, of any kind, oldest first, as `events.k8s.io/v1` has them.

@@ -169,12 +169,7 @@ impl Story for Changes {
 
     fn usurp(&mut self, plane: &ControlPlane) -> bool {
         self.ocm.edit(|account| account.retain(|item| item["display_name"] != "dropped"));
-        let theirs = hand_written("id-dropped", TYPE_HOSTED, false);
-        // The controller may put its own back in between.
-        crate::eventually("a stranger to take the name", || {
-            let _ = plane.try_delete(FOUND, "default/id-dropped");
-            plane.try_create(&theirs).map_err(|error| error.to_string())
-        });
+        plane.usurp(&hand_written("id-dropped", TYPE_HOSTED, false));
         self.usurped = true;
         true
     }

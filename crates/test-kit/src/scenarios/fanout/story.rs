@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 
 use super::names::{INSTANCE, PROVIDER, bindy, cluster_provider};
 use crate::scenario::{BackedUp, Configure, Fight, Story};
-use crate::{ControlPlane, condition, id_of, until};
+use crate::{ControlPlane, condition, id_of};
 
 const HOME: &str = "fan-home";
 /// The instance that names the provider in every spec, and the one that comes and goes.
@@ -238,12 +238,7 @@ impl Story for Tenants {
 
     fn usurp(&mut self, plane: &ControlPlane) -> bool {
         let theirs = json!({"apiVersion": "v1", "kind": "ConfigMap", "metadata": {"namespace": "fan-a", "name": "extra"}});
-        // The controller may put its own back first.
-        until("a stranger to take the name", || {
-            let _ = plane.try_delete("ConfigMap", EXTRA);
-            self.stranger = plane.try_create(&theirs).ok();
-            self.stranger.is_some()
-        });
+        self.stranger = Some(plane.usurp(&theirs));
         true
     }
 

@@ -144,12 +144,7 @@ impl Story for Reclassing {
             let (namespace, name) = id.split_once('/').unwrap_or_default();
             let metadata = json!({"namespace": namespace, "name": name});
             let theirs = json!({"apiVersion": "fleet.cattle.io/v1alpha1", "kind": kind, "metadata": metadata});
-            // The controller may put its own back in between.
-            let created = crate::eventually("a stranger's object", || {
-                let _ = plane.try_delete(kind, id);
-                plane.try_create(&theirs).map_err(|error| error.to_string())
-            });
-            self.strangers.push((kind, created));
+            self.strangers.push((kind, plane.usurp(&theirs)));
         }
         true
     }

@@ -6,7 +6,7 @@ use serde_json::{Value, json};
 use super::objects::{NAMESPACE, instance, map, object, overridden, template, text};
 use super::staged::Staged;
 use crate::scenario::{BackedUp, Configure, Fight, Story};
-use crate::{ControlPlane, condition, eventually, id_of};
+use crate::{ControlPlane, condition, id_of};
 
 /// One instance, whose template and variable change, beside a template with a rollout.
 #[derive(Default)]
@@ -65,11 +65,7 @@ impl Story for Revisions {
         let mut theirs = map("web-first", "theirs");
         (theirs["metadata"]["namespace"], theirs["metadata"]["ownerReferences"]) =
             (NAMESPACE.into(), json!([reference]));
-        let created = eventually("the stranger to take the name", || {
-            let _ = plane.try_delete("ConfigMap", "team/web-first");
-            plane.try_create(&theirs).map_err(|error| error.to_string())
-        });
-        self.stranger = Some(created["metadata"]["resourceVersion"].clone());
+        self.stranger = Some(plane.usurp(&theirs)["metadata"]["resourceVersion"].clone());
         true
     }
 
