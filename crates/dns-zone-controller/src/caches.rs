@@ -102,7 +102,7 @@ impl Caches {
 /// Leaves out the records of a namespace that has zones, none of them this shard's.
 fn leave_out_records(kit: &Kit, records: Watch, zones: &Cache<Zone>) -> Watch {
     let cache = zones.clone();
-    kit.leave_out(records, slice::from_ref(zones), move |record| {
+    kit.leave_out(records.relist_for_index(), slice::from_ref(zones), move |record| {
         let namespace = text(record, "/metadata/namespace");
         let has_own = cache.by(OWN_BY_NAMESPACE, namespace).any(None);
         matches!((has_own, cache.any(None, Select::Namespace(namespace))), (Ok(false), Ok(true)))

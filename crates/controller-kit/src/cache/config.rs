@@ -37,6 +37,7 @@ pub struct Watch {
     indexes: Vec<(&'static str, Indexer)>,
     /// An object that passes any of these is left out.
     pub(super) left_out: Vec<Test>,
+    pub(super) relists_for_index: bool,
     /// What each list waits for.
     pub(super) before_list: Vec<Wait>,
 }
@@ -64,6 +65,7 @@ impl Watch {
             shapes: Vec::new(),
             indexes: Vec::new(),
             left_out: Vec::new(),
+            relists_for_index: false,
             before_list: Vec::new(),
         }
     }
@@ -165,6 +167,12 @@ impl Watch {
         values: impl Fn(&Value) -> Vec<String> + Send + Sync + 'static,
     ) -> Self {
         self.index_by(Index::<str>::new(name), values)
+    }
+
+    /// Forgets the names of the objects that a shard [leaves out](crate::Kit::leave_out), which is most of their memory.
+    /// A read of an index that misses one then costs a new list, in place of one request for each object.
+    pub fn relist_for_index(self) -> Self {
+        Self { relists_for_index: true, ..self }
     }
 
     pub(crate) fn leave_out(mut self, test: Test) -> Self {

@@ -28,6 +28,8 @@ pub(super) struct LeftOut {
     /// Only those that are in an index.
     indexed: HashMap<u64, Box<Indexed>>,
     index: BTreeSet<(IndexKey, u64)>,
+    /// The index keys of those whose names are forgotten. They stay until the next list, even if their objects go.
+    unnamed: HashSet<IndexKey>,
     /// Those that a read has asked for.
     wanted: BTreeSet<Key>,
     unfetched: Vec<Key>,
@@ -75,6 +77,12 @@ impl LeftOut {
         }
     }
 
+    /// [`insert`](Self::insert) for an object that only a list can find by an index.
+    pub fn insert_unnamed(&mut self, key: &Key, version: u64, index_keys: &[IndexKey]) {
+        self.versions.insert(place(key), version);
+        self.unnamed.extend(index_keys);
+    }
+
     /// Returns the object's index keys, if it was left out.
     pub fn remove(&mut self, key: &Key) -> Option<Box<[IndexKey]>> {
         self.version(key)?;
@@ -110,6 +118,7 @@ impl LeftOut {
     /// Asks for the objects of a group, and tells whether any is left out.
     pub fn want_group(&mut self, group: Group) -> bool {
         let is_missed = match group {
+            Group::Indexed(index_key) if self.unnamed.contains(&index_key) => true,
             Group::Indexed(index_key) => return self.want_indexed(index_key),
             Group::All => !self.versions.is_empty(),
             Group::Namespace(name) => {

@@ -379,7 +379,10 @@ impl Store {
             && !index_keys.iter().any(|index_key| watch.left_out.wants(Group::Indexed(*index_key)))
         {
             self.announce_left_out(&key, &index_keys);
-            watch.left_out.insert(&key, identity.version(), index_keys);
+            match self.watch().relists_for_index {
+                true => watch.left_out.insert_unnamed(&key, identity.version(), &index_keys),
+                false => watch.left_out.insert(&key, identity.version(), index_keys),
+            }
             return true;
         }
         false

@@ -144,7 +144,11 @@ const BY_UID: Index<str> = Index::new("uid");
 
 /// A store that has left out its one object, at revision 2.
 fn leaving_out() -> Store {
-    let watch = Watch::new(kind()).leave_out(Arc::new(|_| true));
+    leaving_out_of(Watch::new(kind()))
+}
+
+fn leaving_out_of(watch: Watch) -> Store {
+    let watch = watch.leave_out(Arc::new(|_| true));
     let watch = watch.index_by(BY_UID, |object| vec![Identity::of(object).uid]);
     let store = Store::new(watch, &[String::new()], Arc::default());
     store.finish_list("", &kind(), BTreeMap::new(), 1);
@@ -213,6 +217,22 @@ async fn a_read_of_a_namespace_has_only_that_one_kept() {
     store.begin_list("");
     assert!(!store.inspect("", |watch| watch.left_out.has_fetch()));
     assert!(!leaves_out(&object("first", 2)));
+}
+
+#[tokio::test]
+async fn an_object_whose_name_is_forgotten_is_found_by_an_index_through_a_list() {
+    let store = leaving_out_of(Watch::new(kind()).relist_for_index());
+    let leaves_out = |object: &Value| {
+        store.leave_out(&kind(), &Identity::of(object), object.to_string().as_bytes())
+    };
+    assert_eq!(count(&store, Group::Indexed(BY_UID.key("other"))), Some(0));
+    assert!(!store.inspect("", |watch| watch.left_out.has_fetch()));
+
+    assert_eq!(count(&store, Group::Indexed(BY_UID.key("first"))), None);
+    assert!(matches!(store.next_fetch("").await, Some(Fetch::List)));
+    store.begin_list("");
+    assert!(!store.inspect("", |watch| watch.left_out.has_fetch()));
+    assert!(!leaves_out(&object("first", 2)) && leaves_out(&object("second", 2)));
 }
 
 #[test]
