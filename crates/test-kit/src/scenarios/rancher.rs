@@ -31,6 +31,7 @@ pub const SCENARIO: Scenario = Scenario {
             rancher: Rancher::start(),
             workload: ControlPlane::start(),
             size: 0,
+            kubeconfig_bytes: 0,
             earlier: 0,
         })
     },
@@ -287,10 +288,15 @@ impl Story for RancherStory {
 }
 
 /// All Clusters lead to one workload API server.
+/// The size of a kubeconfig with RSA keys, as Cluster API writes it. Ours has smaller keys.
+const REAL_KUBECONFIG_BYTES: usize = 5600;
+
 struct RancherWorkload {
     rancher: Rancher,
     workload: ControlPlane,
     size: usize,
+    /// Each kubeconfig is padded to this size.
+    kubeconfig_bytes: usize,
     /// How many calls Rancher had had at the last rewind.
     earlier: usize,
 }
@@ -307,6 +313,7 @@ impl Workload for RancherWorkload {
         let spec = json!({"syncPeriodSeconds": 10, "allowReimport": true, "copyLabels": ["round"]});
         plane.apply(self.rancher.objects("rancher", spec).to_vec());
         let kubeconfig = self.workload.kubeconfig_with_certificate("workload");
+        let kubeconfig = format!("{kubeconfig:\n<0$}", self.kubeconfig_bytes);
         self.workload.admin_account();
         self.workload.snapshot();
         let clusters: Vec<Value> = (0..size)
@@ -322,7 +329,8 @@ impl Workload for RancherWorkload {
         });
     }
 
-    fn divide(&mut self, _data: usize) -> usize {
+    fn divide(&mut self, data: usize) -> usize {
+        self.kubeconfig_bytes = data.min(REAL_KUBECONFIG_BYTES);
         10_000
     }
 
