@@ -2,11 +2,9 @@
 
 use std::rc::Rc;
 
-use serde_json::json;
-
 use super::wire::{Entry, Labels};
 
-/// An [`Entry`] in half its memory. Clones are cheap.
+/// An [`Entry`] in two allocations. Clones are cheap.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Packed {
     pub(super) id: Rc<str>,
@@ -21,8 +19,9 @@ impl From<Entry> for Packed {
     fn from(entry: Entry) -> Self {
         let Entry { id, name, state, labels, created, removed, .. } = entry;
         let flags = [entry.agent_redeployed, entry.has_tunnel, entry.in_fleet];
-        let fields = json!((name, state, flags, labels.to_map(), created, removed));
-        Self { id: id.into(), fields: Fields(fields.to_string().into()) }
+        let fields = (name, state, flags, labels.to_map(), created, removed);
+        let text = serde_json::to_string(&fields).expect("texts and booleans are JSON");
+        Self { id: id.into(), fields: Fields(text.into()) }
     }
 }
 
