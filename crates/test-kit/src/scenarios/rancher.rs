@@ -287,10 +287,10 @@ impl Story for RancherStory {
     }
 }
 
-/// All Clusters lead to one workload API server.
 /// The size of a kubeconfig with RSA keys, as Cluster API writes it. Ours has smaller keys.
 const REAL_KUBECONFIG_BYTES: usize = 5600;
 
+/// All Clusters lead to one workload API server.
 struct RancherWorkload {
     rancher: Rancher,
     workload: ControlPlane,
