@@ -24,12 +24,7 @@ impl Client {
                     (owners.is_empty() || owners.iter().any(&mut lives), self.resource(kind))
                 {
                     // As it was seen: the controller may have given it a new owner since.
-                    let options = serde_json::json!({"preconditions": {"resourceVersion": object["metadata"]["resourceVersion"]}});
-                    let _ = self.request(
-                        "DELETE",
-                        &resource.path(&id_of(&object)),
-                        Some(("application/json", options.to_string())),
-                    );
+                    let _ = self.delete_unchanged(&resource, &object);
                 }
             }
         }

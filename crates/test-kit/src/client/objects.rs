@@ -267,6 +267,32 @@ impl Client {
         self.request("DELETE", &self.resource(kind)?.path(id), None)
     }
 
+    /// Asks for an object to be deleted if it exists, in a way that honours a finalizer which is just being added.
+    ///
+    /// The API server decides from one read whether an object has finalizers, so a plain delete can remove an object
+    /// that got its first one after that read.
+    #[track_caller]
+    pub fn delete_honouring_finalizers(&self, kind: &str, id: &str) {
+        eventually("an object to stay as it is while it is deleted", || {
+            let Some(object) = self.get(kind, id) else { return Ok(()) };
+            match self.delete_unchanged(&must(self.resource(kind)), &object) {
+                Err(error) if error.code != 404 => Err(error.to_string()),
+                _ => Ok(()),
+            }
+        });
+    }
+
+    /// Deletes an object unless it has changed since it was read.
+    pub(crate) fn delete_unchanged(
+        &self,
+        resource: &Resource,
+        object: &Value,
+    ) -> Result<Value, ApiError> {
+        let version = &object["metadata"]["resourceVersion"];
+        let options = json!({"preconditions": {"resourceVersion": version}});
+        self.request("DELETE", &resource.path(&id_of(object)), Some((JSON, options.to_string())))
+    }
+
     /// Deletes the object with the name of `theirs`, and creates `theirs`. It tries again if a controller puts its own
     /// back in between.
     #[track_caller]

@@ -143,7 +143,7 @@ impl RancherStory {
         for (_, (id, _)) in
             self.clusters.extract_if(.., |role, _| roles.iter().all(|(wanted, _)| wanted != role))
         {
-            plane.delete(CLUSTER, &id);
+            plane.delete_honouring_finalizers(CLUSTER, &id);
         }
         for (role, env) in roles {
             let (id, _) = self.clusters.entry(role).or_insert_with(|| {

@@ -1,4 +1,4 @@
-use flotilla_test_kit::{Http, id_of};
+use flotilla_test_kit::{Http, id_of, in_parallel};
 use serde_json::{Value, json};
 
 use crate::PLANES;
@@ -42,6 +42,24 @@ fn a_rewind_undoes_everything() {
         assert_eq!(plane.get("Namespace", "team"), None);
         assert_eq!(plane.list_labelled("Namespace", "changed"), Vec::<Value>::new());
         assert!(plane.get("ClusterRole", "view").is_some());
+    }
+}
+
+#[test]
+fn a_delete_honours_a_finalizer_that_is_added_at_the_same_time() {
+    let plane = PLANES.lease();
+    for number in 0..100 {
+        let id = id_of(&plane.create(config_map("default", &format!("raced-{number}"))));
+        let held = json!({"metadata": {"finalizers": ["example.com/held"]}});
+        let add = || plane.try_patch("ConfigMap", &id, held.clone()).is_ok();
+        let delete = || {
+            plane.delete_honouring_finalizers("ConfigMap", &id);
+            true
+        };
+        let racers: [&(dyn Fn() -> bool + Sync); 2] = [&add, &delete];
+        let was_added = in_parallel(&racers, |racer| racer())[0];
+        let is_deleting = |object: Value| object["metadata"]["deletionTimestamp"].is_string();
+        assert_eq!(plane.get("ConfigMap", &id).map(is_deleting), was_added.then_some(true), "{id}");
     }
 }
 

@@ -83,7 +83,7 @@ fn name_of(object: &Value) -> &str {
 fn prune(plane: &ControlPlane, kind: &str, wanted: &[Value]) {
     for object in plane.list(kind).iter().filter(|object| name_of(object) != "odd") {
         if wanted.iter().all(|other| name_of(other) != name_of(object)) {
-            let _ = plane.try_delete(kind, &id(name_of(object)));
+            plane.delete_honouring_finalizers(kind, &id(name_of(object)));
         }
     }
 }

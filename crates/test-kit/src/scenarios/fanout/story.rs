@@ -231,7 +231,7 @@ impl Story for Tenants {
                 (INSTANCE, SERVERS[0]),
                 (INSTANCE, SERVERS[1]),
             ] {
-                plane.delete(kind, id);
+                plane.delete_honouring_finalizers(kind, id);
             }
         }
     }

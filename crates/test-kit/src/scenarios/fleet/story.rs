@@ -135,7 +135,7 @@ impl Story for Reclassing {
         self.lasting.clear();
         self.spec = None;
         for id in [STEADY, MOVING] {
-            plane.delete(CLUSTER, id);
+            plane.delete_honouring_finalizers(CLUSTER, id);
         }
     }
 

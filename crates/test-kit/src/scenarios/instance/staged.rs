@@ -69,7 +69,7 @@ impl Staged {
 
     pub fn remove(&mut self, plane: &ControlPlane) {
         for name in INSTANCES {
-            let _ = plane.try_delete("Instance", &format!("{NAMESPACE}/{name}"));
+            plane.delete_honouring_finalizers("Instance", &format!("{NAMESPACE}/{name}"));
         }
         let _ = plane.try_delete("Template", TEMPLATE);
         *self = Self::default();

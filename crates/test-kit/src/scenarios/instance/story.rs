@@ -48,7 +48,7 @@ impl Story for Revisions {
     }
 
     fn remove(&mut self, plane: &ControlPlane) {
-        let _ = plane.try_delete("Instance", "team/web");
+        plane.delete_honouring_finalizers("Instance", "team/web");
         (self.current, self.constant) = (None, None);
         self.staged.remove(plane);
     }
